@@ -1,0 +1,80 @@
+//! Field-weighted BM25 over the tools.
+
+use super::Tool;
+use super::words::{Term, Vocabulary};
+
+/// The weights of a tool's name, its server's name, its description and its parameters' names.
+const FIELD_WEIGHTS: [f32; 4] = [5.0, 3.0, 1.0, 0.5];
+/// BM25's `k1`: how soon repeats of a term stop counting.
+const SATURATION: f32 = 3.0;
+/// BM25's `b`: how far a long field counts against its terms.
+const LENGTH_PENALTY: f32 = 0.75;
+
+pub struct Index {
+    vocabulary: Vocabulary,
+    /// For each term, the tools that have it and what it adds to their scores.
+    postings: Vec<Vec<(u32, f32)>>,
+    tool_count: usize,
+}
+
+impl Index {
+    pub fn new(tools: &[Tool]) -> Self {
+        let mut vocabulary = Vocabulary::new();
+        let documents: Vec<[Vec<Term>; 4]> =
+            tools.iter().map(|tool| fields(tool).map(|text| vocabulary.learn(&text))).collect();
+        let tool_count = tools.len();
+        let mean_lengths: [f32; 4] = std::array::from_fn(|field| {
+            let total: usize = documents.iter().map(|fields| fields[field].len()).sum();
+            total.max(1) as f32 / tool_count as f32
+        });
+
+        let mut postings = vec![Vec::<(u32, f32)>::new(); vocabulary.len()];
+        for (position, fields) in (0..).zip(&documents) {
+            for (field, terms) in fields.iter().enumerate() {
+                let relative_length = terms.len() as f32 / mean_lengths[field];
+                let weight =
+                    FIELD_WEIGHTS[field] / (1.0 + LENGTH_PENALTY * (relative_length - 1.0));
+                for &term in terms {
+                    match postings[term as usize].last_mut() {
+                        Some((last, frequency)) if *last == position => *frequency += weight,
+                        _ => postings[term as usize].push((position, weight)),
+                    }
+                }
+            }
+        }
+        for holders in &mut postings {
+            let count = holders.len() as f32;
+            let rarity = (1.0 + (tool_count as f32 - count + 0.5) / (count + 0.5)).ln();
+            for (_, frequency) in holders {
+                *frequency = rarity * *frequency / (SATURATION + *frequency);
+            }
+        }
+        Self { vocabulary, postings, tool_count }
+    }
+
+    /// The positions of the tools that share a term with the query, best first.
+    pub fn rank(&self, query: &str) -> Vec<usize> {
+        let mut terms = self.vocabulary.recognise(query);
+        terms.sort_unstable();
+        terms.dedup();
+        let mut scores = vec![0.0; self.tool_count];
+        for &(position, score) in terms.iter().flat_map(|&term| &self.postings[term as usize]) {
+            scores[position as usize] += score;
+        }
+        let mut ranked: Vec<_> = (0..self.tool_count).filter(|&at| scores[at] > 0.0).collect();
+        ranked.sort_by(|&a, &b| f32::total_cmp(&scores[b], &scores[a]));
+        ranked
+    }
+}
+
+fn fields(tool: &Tool) -> [String; 4] {
+    let parameters = tool.parameters();
+    let parameters: Vec<_> = parameters.iter().map(|(name, _)| name).collect();
+    let item = &tool.item;
+    [
+        item.own_name.clone(),
+        item.source.server.name.to_string(),
+        item.description(),
+        parameters.join(" "),
+    ]
+}

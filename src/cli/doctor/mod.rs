@@ -1,0 +1,66 @@
+//! `gateway doctor`
+
+mod check;
+mod mount;
+mod setup;
+
+pub use check::{Check, render};
+use check::{Section, Status};
+use serde_json::json;
+
+use super::output::{self, BAD, GOOD, paint};
+use super::probe::probe;
+use super::{Context, Verdict, with_servers};
+use crate::config::Locations;
+use crate::problem::Result;
+use crate::protocol::Abilities;
+use crate::router::Gateway;
+
+pub async fn run(context: &Context) -> Result<Verdict> {
+    let (checks, locations) = match context.load_config() {
+        Ok(config) => {
+            let gateway = Gateway::new(config);
+            (with_servers(&gateway, examine(&gateway)).await?, gateway.config().locations.clone())
+        }
+        Err(problem) => {
+            (vec![Check::failed(Section::Config, "config", &problem)], Locations::find(None)?)
+        }
+    };
+    let with_status = |status| checks.iter().filter(|check| check.status == status).count();
+    let (failures, warnings) = (with_status(Status::Fail), with_status(Status::Warn));
+    context.output.show(&json!({"checks": checks}), |_| {
+        let warnings = if warnings > 0 {
+            format!(", with {}", output::count(warnings, "warning"))
+        } else {
+            String::new()
+        };
+        let verdict = match failures {
+            0 => paint(GOOD.bold(), &format!("Everything works{warnings}.")),
+            _ => paint(
+                BAD.bold(),
+                &format!("{} failed{warnings}.", output::count(failures, "check")),
+            ),
+        };
+        format!("{}\n{verdict}", render(&checks, &locations))
+    });
+    Ok(Verdict::failure_if(failures > 0))
+}
+
+async fn examine(gateway: &Gateway) -> Result<Vec<Check>> {
+    let config = gateway.config();
+    let mut checks = setup::config_checks(&config);
+    let probes = probe(gateway, |_| true).await;
+    // Some servers hold a port or a lock, and the mounted gateway is about to start them again.
+    gateway.pool.shut_down().await;
+    let catalog = gateway.catalog(Abilities::all());
+    checks.extend(probes.iter().map(|probe| {
+        Check::of_probe(probe).with_warnings(setup::server_warnings(probe, &catalog))
+    }));
+    checks.extend(setup::pin_checks(&catalog));
+    let unsaved = probes.iter().find_map(|probe| probe.server.cache_problem());
+    checks.extend(unsaved.map(|problem| Check::failed(Section::Gateway, "cache", &problem)));
+    checks.extend(mount::checks(&catalog, &probes).await?);
+    checks.extend(setup::host_checks(&config)?);
+    checks.sort_by_key(|check| check.section);
+    Ok(checks)
+}

@@ -1,0 +1,157 @@
+//! The command line: one file for each command.
+
+mod config;
+mod doctor;
+mod export;
+mod output;
+mod probe;
+mod refresh;
+mod serve;
+mod status;
+mod tools;
+mod trust;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use self::output::Output;
+use crate::config::{Config, Overrides};
+use crate::platform;
+use crate::problem::{Cause, Problem, Result};
+use crate::router::Gateway;
+
+/// One lazy MCP server in place of all the others
+#[derive(Parser)]
+#[command(name = "gateway", version, max_term_width = 100)]
+#[command(after_help = "Start with `gateway doctor`, then `gateway export-mcp .mcp.json`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Use this config file alone
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "GATEWAY_CONFIG",
+        help_heading = "Global options"
+    )]
+    config: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    /// How much to log to stderr: off, error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        env = "GATEWAY_LOG",
+        help_heading = "Global options"
+    )]
+    log: Option<LevelFilter>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Launch and check every server, then mount the gateway as an editor would
+    Doctor,
+    /// Show the config in force and each server's state, without launching anything
+    McpStatus(status::Args),
+    /// Add the gateway to an editor's MCP file, leaving the rest of it alone
+    ExportMcp(export::Args),
+    /// Serve all the servers as one; this is what editors run
+    Serve(serve::Args),
+    /// List, search and call tools from the shell
+    #[command(subcommand)]
+    Tools(tools::Command),
+    /// Launch servers and rebuild their cached schemas
+    Refresh(refresh::Args),
+    /// Approve this project's .gateway/ and .env
+    Trust(trust::Args),
+    /// Inspect the configuration
+    #[command(subcommand)]
+    Config(config::Command),
+}
+
+/// What every command is given.
+struct Context {
+    overrides: Overrides,
+    output: Output,
+}
+
+/// Whether a command that ran to its end found all well.
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Success,
+    Failure,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Other commands report problems themselves, so their logs would only repeat them.
+    let default_level =
+        if matches!(cli.command, Command::Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF };
+    output::start_logging(cli.log.unwrap_or(default_level));
+    let overrides = Overrides { config: cli.config, ..Overrides::default() };
+    let context = Context { overrides, output: Output { is_json: cli.json } };
+
+    // One thread: the gateway mostly waits, and handing a message between threads costs more
+    // than relaying it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.expect("the system can poll");
+    let outcome = runtime.block_on(run(cli.command, context));
+    // A read of a terminal cannot be interrupted, and must not be waited for.
+    runtime.shutdown_background();
+    match outcome {
+        Ok(Verdict::Success) => ExitCode::SUCCESS,
+        Ok(Verdict::Failure) => ExitCode::FAILURE,
+        Err(Problem { cause: Cause::Stopped, .. }) => ExitCode::from(130),
+        Err(problem) => {
+            output::report("error", &problem);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command, context: Context) -> Result<Verdict> {
+    match command {
+        Command::Doctor => Box::pin(doctor::run(&context)).await,
+        Command::McpStatus(args) => Box::pin(status::run(&context, &args)).await,
+        Command::ExportMcp(args) => export::run(&context, &args),
+        Command::Serve(args) => serve::run(context, args).await,
+        Command::Tools(command) => Box::pin(tools::run(&context, command)).await,
+        Command::Refresh(args) => Box::pin(refresh::run(&context, &args)).await,
+        Command::Trust(args) => trust::run(&context, &args),
+        Command::Config(command) => config::run(&context, &command),
+    }
+}
+
+impl Context {
+    fn load_config(&self) -> Result<Config> {
+        Config::load(&self.overrides)
+    }
+}
+
+impl Verdict {
+    fn failure_if(has_failed: bool) -> Self {
+        if has_failed { Self::Failure } else { Self::Success }
+    }
+}
+
+/// Does work that may start servers, and stops them however it ends. They are in process groups
+/// of their own, which Ctrl-C does not reach.
+async fn with_servers<T>(
+    gateway: &Arc<Gateway>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let termination = platform::termination();
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        () = termination => Err(Problem::new(Cause::Stopped, "interrupted", "")),
+    };
+    gateway.pool.shut_down().await;
+    outcome
+}

@@ -1,0 +1,198 @@
+//! Everything that is printed. Data goes to stdout and all else to stderr.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use serde::Serialize;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::config::Locations;
+use crate::problem::Problem;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const HINT: Style = AnsiColor::Cyan.on_default();
+
+/// Work that is quicker than this shows no progress.
+const PROGRESS_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub is_json: bool,
+}
+
+impl Output {
+    /// Prints `data` with `--json`, and otherwise what `describe` makes of it.
+    pub fn show<T: Serialize>(self, data: &T, describe: impl FnOnce(&T) -> String) {
+        if self.is_json {
+            print_verbatim(&serde_json::to_string_pretty(data).expect("reports serialize"));
+        } else {
+            print(&describe(data));
+        }
+    }
+}
+
+/// Colours are dropped unless stdout is a terminal that wants them. A closed pipe is no error.
+pub fn print(text: &str) {
+    if !text.is_empty() {
+        let _ = writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n'));
+    }
+}
+
+/// Prints data exactly when it is piped, and harmlessly on a terminal.
+pub fn print_verbatim(text: &str) {
+    let mut stdout = std::io::stdout().lock();
+    let harmless = stdout.is_terminal().then(|| inert(text));
+    let _ = writeln!(stdout, "{}", harmless.as_deref().unwrap_or(text).trim_end_matches('\n'));
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(anstream::stderr().lock(), "{text}");
+}
+
+pub fn report(severity: &str, problem: &Problem) {
+    let style = if severity == "error" { BAD } else { DOUBTFUL }.bold();
+    note(format!("{}: {}", paint(style, severity), inert(&problem.detail)));
+    if !problem.hint.is_empty() {
+        note(format!("  {} {}", paint(HINT, "→"), inert(&problem.hint)));
+    }
+}
+
+/// Styles text, which may come from a server or a file.
+pub fn paint(style: Style, text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("{style}{}{style:#}", inert(text)) }
+}
+
+/// Text that can neither command a terminal nor reorder what is around it.
+pub fn inert(text: &str) -> String {
+    let is_active = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace("\r\n", "\n").replace(is_active, "\u{fffd}")
+}
+
+/// Aligns rows under their headings, and fits the last column to the terminal.
+pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let headings = headings.iter().map(|heading| paint(DIM, heading)).collect();
+    let mut writer = tabwriter::TabWriter::new(Vec::new()).ansi(true);
+    for row in std::iter::once(headings).chain(rows) {
+        let cells: Vec<_> =
+            row.iter().map(|cell: &String| cell.replace(['\t', '\n'], " ")).collect();
+        let _ = writeln!(writer, "{}", cells.join("\t"));
+    }
+    let aligned = String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned();
+    let fit = |line: &str| {
+        let options = textwrap::Options::new(width().saturating_sub(1).max(20));
+        match &textwrap::wrap(line, options)[..] {
+            [first, _, ..] => format!("{first}…{DIM:#}\n"),
+            _ => format!("{}\n", line.trim_end()),
+        }
+    };
+    aligned.lines().map(fit).collect()
+}
+
+/// Wraps `text` so that all of it stands to the right of `lead`.
+pub fn hanging(lead: &str, text: &str) -> String {
+    let indent = " ".repeat(textwrap::core::display_width(lead));
+    let options = textwrap::Options::new(width().max(indent.len() + 30)).break_words(false);
+    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(text, options.initial_indent(lead).subsequent_indent(&indent))
+        .trim_end()
+        .to_owned()
+        + "\n"
+}
+
+/// Lines are never broken for a pipe, so that they can be searched.
+fn width() -> usize {
+    if std::io::stdout().is_terminal() { textwrap::termwidth() } else { 1 << 20 }
+}
+
+/// Text with its paths as a person would type them.
+pub fn shorten_paths(text: &str, locations: &Locations) -> String {
+    let working = std::env::current_dir().unwrap_or_default();
+    let shorten = |text: String, (folder, short): (&Path, &str)| {
+        let prefix = format!("{}{}", folder.display(), std::path::MAIN_SEPARATOR);
+        let words =
+            text.split_inclusive([' ', '\n']).map(|word| match word.strip_prefix(&prefix) {
+                Some(rest) if folder.parent().is_some() => format!("{short}{rest}"),
+                _ => word.into(),
+            });
+        words.collect()
+    };
+    let here = (working != locations.user_home).then_some((&*working, ""));
+    here.into_iter().chain([(&*locations.user_home, "~/")]).fold(text.into(), shorten)
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn duration(duration: Duration) -> String {
+    match duration.as_millis() {
+        ..1000 => format!("{} ms", duration.as_millis()),
+        _ => format!("{:.1} s", duration.as_secs_f32()),
+    }
+}
+
+pub fn size(bytes: usize) -> String {
+    indicatif::DecimalBytes(bytes as u64).to_string()
+}
+
+/// A spinner on a terminal, which appears only if the work is slow and goes when it is dropped.
+pub struct Progress {
+    bar: ProgressBar,
+    _ticker: AbortOnDropHandle<()>,
+}
+
+impl Progress {
+    pub fn start(message: impl Into<String>) -> Self {
+        let style =
+            ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("it is valid");
+        let bar = ProgressBar::hidden().with_style(style).with_message(message.into());
+        let ticker = tokio::spawn({
+            let bar = bar.clone();
+            async move {
+                tokio::time::sleep(PROGRESS_DELAY).await;
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+                loop {
+                    bar.tick();
+                    tokio::time::sleep(Duration::from_millis(80)).await;
+                }
+            }
+        });
+        Self { bar, _ticker: AbortOnDropHandle::new(ticker) }
+    }
+
+    pub fn say(&self, message: &str) {
+        self.bar.set_message(inert(message));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+/// Only the gateway's own events are logged: libraries would log URLs and tokens.
+pub fn start_logging(level: LevelFilter) {
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .without_time();
+    tracing_subscriber::registry()
+        .with(format)
+        .with(Targets::new().with_target("gateway", level))
+        .init();
+}

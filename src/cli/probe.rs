@@ -1,0 +1,46 @@
+//! Really starting servers, for the commands that do.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::output::{self, Progress};
+use crate::problem::Result;
+use crate::protocol::{Abilities, Client, ListKind};
+use crate::router::Gateway;
+use crate::upstream::{Requester, Schemas, Server};
+
+pub struct Probe {
+    pub server: Arc<Server>,
+    pub outcome: Result<Arc<Schemas>>,
+    pub took: Duration,
+}
+
+/// Starts the chosen servers in parallel, reads their lists into the cache, and lets them go.
+pub async fn probe(gateway: &Gateway, is_chosen: impl Fn(&Server) -> bool) -> Vec<Probe> {
+    let servers = gateway.pool.servers();
+    let chosen: Vec<_> = servers.iter().filter(|server| is_chosen(server)).collect();
+    let waiting = RefCell::new(chosen.iter().map(|server| &*server.name).collect::<Vec<_>>());
+    let describe = || format!("Starting {}", waiting.borrow().join(", "));
+    let progress = Progress::start(describe());
+    let requester = Requester { client: Client::all_capable().into(), owner: None };
+    let probes = chosen.iter().map(async |&server| {
+        let (lease, took) = gateway.pool.probe(server, &requester).await;
+        waiting.borrow_mut().retain(|name| *name != &*server.name);
+        progress.say(&describe());
+        let outcome = lease.map(|_| server.schemas(Abilities::all()).expect("starting lists it"));
+        Probe { server: server.clone(), outcome, took }
+    });
+    join_all(probes).await
+}
+
+/// Such as `13 tools, 4 prompts, 7 resources`.
+pub fn describe_lists(schemas: &Schemas) -> String {
+    let nouns = ["tool", "prompt", "resource", "template", "skill"];
+    let counts =
+        ListKind::ALL.into_iter().zip(nouns).map(|(kind, noun)| (schemas.items(kind).len(), noun));
+    let counts = counts.filter(|&(count, noun)| count > 0 || noun == "tool");
+    counts.map(|(count, noun)| output::count(count, noun)).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,67 @@
+//! `gateway trust`
+
+use std::io::IsTerminal;
+
+use serde_json::json;
+
+use super::output::{self, BOLD, paint};
+use super::{Context, Verdict};
+use crate::config::trust::Trust;
+use crate::config::{FileInForce, Locations};
+use crate::problem::Result;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    /// Withdraw this project's approval
+    #[arg(long)]
+    revoke: bool,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+    if args.revoke {
+        let locations = Locations::find(None)?;
+        Trust::revoke(&locations)?;
+        let project = locations.project.to_string_lossy();
+        context.output.show(&json!({"revoked": project}), |_| {
+            format!("{} is no longer trusted.", paint(BOLD, &project))
+        });
+        return Ok(Verdict::Success);
+    }
+    let config = context.load_config()?;
+    let files: Vec<_> = config.files.iter().filter(|file| !file.unapproved.is_empty()).collect();
+    files.iter().for_each(|file| output::note(describe(file, &config.locations)));
+    if !files.is_empty() {
+        if !args.yes && !confirm("Let the gateway run and use all of this?") {
+            output::note("Nothing was approved.");
+            return Ok(Verdict::Failure);
+        }
+        Trust::approve(&config.locations, &files)?;
+    }
+    context.output.show(&json!({"approved": files}), |_| match files.len() {
+        0 => "Nothing in this project awaits approval.".into(),
+        _ => "Approved. A changed command, address or secret will need approval again.".into(),
+    });
+    Ok(Verdict::Success)
+}
+
+fn describe(file: &FileInForce, locations: &Locations) -> String {
+    let mut text =
+        paint(BOLD, &output::shorten_paths(&file.path.to_string_lossy(), locations)) + "\n";
+    for claim in &file.unapproved {
+        let line = format!("  {}  {}", claim.subject, claim.summary).replace('\n', " ");
+        text += &(output::inert(line.trim_end()) + "\n");
+    }
+    text
+}
+
+/// With no terminal to ask on, running the command is itself the consent.
+fn confirm(question: &str) -> bool {
+    !std::io::stdin().is_terminal() || {
+        anstream::eprint!("{question} [y/N] ");
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    }
+}

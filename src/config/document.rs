@@ -1,0 +1,183 @@
+//! One config file, checked key by key so that each mistake has a place and a small cost.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use jsonc_parser::ast;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::format::{Entry, FORMAT_VERSION, Settings, keys_of};
+use crate::jsonc::Source;
+use crate::problem::{Problem, Result, nearest};
+
+const SERVERS_KEY: &str = "mcpServers";
+
+/// Other programs' names for our keys. Ignoring one would lose a setting without a word.
+const SYNONYMS: [(&str, &str); 14] = [
+    ("servers", SERVERS_KEY),
+    ("mcp", SERVERS_KEY),
+    ("context_servers", SERVERS_KEY),
+    ("cmd", "command"),
+    ("arguments", "args"),
+    ("environment", "env"),
+    ("serverUrl", "url"),
+    ("httpUrl", "url"),
+    ("includeTools", "allowTools"),
+    ("enabledTools", "allowTools"),
+    ("allowedTools", "allowTools"),
+    ("excludeTools", "denyTools"),
+    ("disabledTools", "denyTools"),
+    ("disallowedTools", "denyTools"),
+];
+
+/// Keys whose value is one of a few lower-case words.
+const KEYWORD_KEYS: [&str; 3] = ["type", "scope", "expose"];
+
+#[derive(Default)]
+pub struct Document {
+    /// Valid members of [`Settings`], but for the servers.
+    pub settings: Map<String, Value>,
+    pub servers: Option<IndexMap<String, Written>>,
+    pub warnings: Vec<Problem>,
+}
+
+/// An entry of `mcpServers`.
+#[derive(Clone, Debug, Default)]
+pub struct Written {
+    pub place: String,
+    /// Valid members of [`Entry`], under their proper keys.
+    pub fields: Map<String, Value>,
+    pub mistake: Option<Problem>,
+}
+
+impl Document {
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
+        let mut reader = Reader { source: Source::new(path, text), warnings: Vec::new() };
+        let mut document = Self::default();
+        for member in reader.source.members()? {
+            let place = reader.source.place(&member);
+            match (reader.key::<Settings>(&member)?, &member.value) {
+                (None, _) => {}
+                (Some(SERVERS_KEY), ast::Value::Object(servers)) => {
+                    if document.servers.replace(reader.servers(servers)).is_some() {
+                        return Err(repeated(&place, SERVERS_KEY));
+                    }
+                }
+                (Some(key), _) => reader.take::<Settings>(key, &member, &mut document.settings)?,
+            }
+        }
+        let version = document.settings.get("version").and_then(Value::as_u64);
+        if let Some(version) = version.filter(|&version| version > FORMAT_VERSION.into()) {
+            let detail = format!("{} is in format {version}, from a later release", path.display());
+            return Err(Problem::invalid(detail, "Upgrade the gateway."));
+        }
+        Ok(Self { warnings: reader.warnings, ..document })
+    }
+}
+
+struct Reader<'a> {
+    source: Source<'a>,
+    warnings: Vec<Problem>,
+}
+
+impl Reader<'_> {
+    fn servers(&mut self, object: &ast::Object) -> IndexMap<String, Written> {
+        let mut servers = IndexMap::new();
+        for member in &object.properties {
+            let name = member.name.as_str();
+            let mut written = Written { place: self.source.place(member), ..Written::default() };
+            match &member.value {
+                // People leave notes among their servers, because JSON has no comments.
+                ast::Value::StringLit(_) if name.starts_with(['_', '/', '#', '$']) => continue,
+                ast::Value::Object(entry) => {
+                    for field in &entry.properties {
+                        let outcome = self.key::<Entry>(field).and_then(|key| {
+                            key.map_or(Ok(()), |key| {
+                                self.take::<Entry>(key, field, &mut written.fields)
+                            })
+                        });
+                        written.mistake = written.mistake.or(outcome.err());
+                    }
+                }
+                _ => {
+                    let detail = format!("{}: `{name}` is not an object", written.place);
+                    let hint = format!(r#"Write "{name}": {{ "command": … }} or {{ "url": … }}."#);
+                    written.mistake = Some(Problem::invalid(detail, hint));
+                }
+            }
+            if servers.contains_key(name) {
+                written.mistake = Some(repeated(&written.place, name));
+            }
+            if let Some(Value::Bool(disabled)) = written.fields.shift_remove("disabled") {
+                let enabled = written.fields.get("enabled") != Some(&false.into());
+                written.fields.insert("enabled".into(), (enabled && !disabled).into());
+            }
+            servers.insert(name.to_owned(), written);
+        }
+        servers
+    }
+
+    /// The key of `T` that a member means. One that resembles none is some editor's own, and is
+    /// passed over. A near miss is refused, since a misspelt `denyTools` must not be ignored.
+    fn key<T: DeserializeOwned>(
+        &mut self,
+        member: &ast::ObjectProp,
+    ) -> Result<Option<&'static str>> {
+        let (written, keys) = (member.name.as_str(), keys_of::<T>());
+        let letters = |key: &str| key.replace(['_', '-', ' '], "").to_lowercase();
+        let exact = keys.iter().find(|key| **key == written);
+        let found = exact.or_else(|| keys.iter().find(|key| letters(key) == letters(written)));
+        if let Some(key) = found {
+            return Ok(Some(key));
+        }
+        let synonym = SYNONYMS.iter().find(|(theirs, _)| letters(theirs) == letters(written));
+        let synonym = synonym.map(|(_, ours)| *ours).filter(|ours| keys.contains(ours));
+        let detail = format!("{}: unknown key `{written}`", self.source.place(member));
+        match synonym.or_else(|| nearest(written, keys.iter().copied()).first().copied()) {
+            Some(meant) => Err(Problem::invalid(detail, format!("Did you mean `{meant}`?"))),
+            None => {
+                self.warnings.push(Problem::invalid(detail, "It is ignored, and can be removed."));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Checks a member's value against `T`, and adds it to `fields`.
+    fn take<T: DeserializeOwned>(
+        &self,
+        key: &str,
+        member: &ast::ObjectProp,
+        fields: &mut Map<String, Value>,
+    ) -> Result<()> {
+        let value = match Value::from(member.value.clone()) {
+            Value::String(word) if KEYWORD_KEYS.contains(&key) => word.to_lowercase().into(),
+            value => value,
+        };
+        let alone = Value::from_iter([(key, value.clone())]);
+        if let Err(error) = T::deserialize(&alone) {
+            let place = self.source.place(&member.value);
+            let detail = format!("{place}: `{key}`: {}", without_value(&error));
+            return Err(Problem::invalid(detail, "Correct the value; see docs/configuration.md."));
+        }
+        match fields.insert(key.into(), value) {
+            Some(_) => Err(repeated(&self.source.place(member), key)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Serde quotes a value of the wrong type, which may be a secret.
+fn without_value(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid ")) {
+        Some((_, "a sequence")) => "expected a list, in square brackets".into(),
+        Some((_, "a map")) => "expected an object, in braces".into(),
+        Some((_, expected)) => format!("expected {expected}"),
+        None => message,
+    }
+}
+
+fn repeated(place: &str, key: &str) -> Problem {
+    Problem::invalid(format!("{place}: `{key}` appears twice"), "Remove or rename one of them.")
+}

@@ -1,0 +1,227 @@
+//! The one expander of placeholders, for every field.
+
+use std::collections::BTreeMap;
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
+
+use super::Locations;
+use crate::problem::{Cause, Problem, Result};
+
+const MAX_NESTING: usize = 16;
+
+/// What placeholders can refer to. The process's environment wins over any `.env`.
+#[derive(Clone)]
+pub struct Variables {
+    pub locations: Locations,
+    from_files: BTreeMap<String, String>,
+    /// Defined in a project's `.env`, but not approved.
+    withheld: BTreeMap<String, PathBuf>,
+}
+
+/// Expands the fields of one server, and remembers what it needed.
+pub struct Expander<'a> {
+    variables: &'a Variables,
+    /// Names that have no value and no default.
+    pub missing: Vec<String>,
+    /// The names and values of the variables that were used.
+    pub used: Vec<(String, String)>,
+    /// Names to leave as written where they have no value.
+    pub passed_on: Vec<String>,
+}
+
+impl Variables {
+    pub fn new(locations: &Locations) -> Self {
+        Self { locations: locations.clone(), from_files: <_>::default(), withheld: <_>::default() }
+    }
+
+    pub fn define(&mut self, name: String, value: String) {
+        if !value.is_empty() {
+            self.from_files.insert(name, value);
+        }
+    }
+
+    pub fn withhold(&mut self, name: String, file: &Path) {
+        self.withheld.insert(name, file.into());
+    }
+
+    pub fn withholds_from(&self, file: &Path) -> bool {
+        self.withheld.values().any(|withheld| withheld == file)
+    }
+
+    pub fn expander(&self) -> Expander<'_> {
+        Expander { variables: self, missing: Vec::new(), used: Vec::new(), passed_on: Vec::new() }
+    }
+
+    /// An empty value counts as none: it is what a copied `.env.example` leaves behind.
+    fn get(&self, name: &str) -> Option<String> {
+        let inherited = std::env::var(name).ok().filter(|value| !value.is_empty());
+        inherited.or_else(|| self.from_files.get(name).cloned())
+    }
+
+    fn built_in(&self, name: &str) -> Option<String> {
+        let Locations { project, user_home, .. } = &self.locations;
+        let path = match name {
+            "workspaceFolder" => project,
+            "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
+            "userHome" => user_home,
+            "pathSeparator" | "/" => Path::new(MAIN_SEPARATOR_STR),
+            _ => return None,
+        };
+        Some(path.to_string_lossy().into_owned())
+    }
+}
+
+impl Expander<'_> {
+    /// A missing variable expands to nothing here, so that [`Self::check`] can name them all.
+    pub fn expand(&mut self, text: &str) -> Result<String> {
+        self.expand_within(text, 0)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let Some(first) = self.missing.first() else { return Ok(()) };
+        let (verb, pronoun) = if self.missing.len() == 1 { ("is", "it") } else { ("are", "them") };
+        let detail = format!("{} {verb} not set", self.missing.join(", "));
+        let hint = match self.variables.withheld.get(first) {
+            Some(file) => format!("{} is not approved yet: run `gateway trust`.", file.display()),
+            None => {
+                let file = self.variables.locations.config.join(".env");
+                format!(
+                    "Set {pronoun} in the environment, or add `{first}=…` to {}.",
+                    file.display()
+                )
+            }
+        };
+        Err(Problem::new(Cause::MissingKey, detail, hint))
+    }
+
+    fn expand_within(&mut self, text: &str, depth: usize) -> Result<String> {
+        if depth > MAX_NESTING {
+            return Err(Problem::invalid("placeholders are nested too deeply", "Simplify them."));
+        }
+        let (mut expanded, mut rest) = (String::new(), text);
+        if text == "~" || text.starts_with("~/") || text.starts_with("~\\") {
+            expanded = self.variables.locations.user_home.to_string_lossy().into_owned();
+            rest = &text[1..];
+        }
+        while let Some((before, opened)) = rest.split_once('{') {
+            let lead = before.strip_suffix('$');
+            let is_placeholder = lead.is_some() || opened.starts_with("env:");
+            let value = match (lead.and_then(|lead| lead.strip_suffix('$')), is_placeholder) {
+                (None, true) => {
+                    let (inside, after) = split_at_closing_brace(opened)?;
+                    self.placeholder(inside, depth)?.map(|value| (value, after))
+                }
+                // `$${` is how to write `${` itself.
+                (Some(_), _) => Some(("{".into(), opened)),
+                (None, false) => None,
+            };
+            match value {
+                Some((value, after)) => {
+                    expanded.extend([lead.unwrap_or(before), &value]);
+                    rest = after;
+                }
+                None => {
+                    expanded.extend([before, "{"]);
+                    rest = opened;
+                }
+            }
+        }
+        Ok(expanded + rest)
+    }
+
+    /// `None` for what is not ours to expand, such as a shell's `${1}` or `${name%.*}`.
+    fn placeholder(&mut self, inside: &str, depth: usize) -> Result<Option<String>> {
+        if let Some(value) = self.variables.built_in(inside) {
+            return Ok(Some(value));
+        }
+        if let Some(("input" | "config" | "command", _)) = inside.split_once(':') {
+            let detail = format!("`${{{inside}}}` can only be filled in by VS Code");
+            return Err(Problem::invalid(detail, "Use a variable instead, such as `${API_KEY}`."));
+        }
+        let reference = inside.strip_prefix("env:").unwrap_or(inside);
+        let (name, default) = match reference.split_once(":-") {
+            Some((name, default)) => (name.trim(), Some(default)),
+            None => (reference.trim(), None),
+        };
+        let is_name = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !is_name {
+            return Ok(None);
+        }
+        match (self.variables.get(name), default) {
+            (Some(value), _) => {
+                self.used.push((name.into(), value.clone()));
+                Ok(Some(value))
+            }
+            (None, Some(default)) => self.expand_within(default, depth + 1).map(Some),
+            (None, None) if self.passed_on.iter().any(|own| own == name) => Ok(None),
+            (None, None) => {
+                if !self.missing.iter().any(|known| known == name) {
+                    self.missing.push(name.into());
+                }
+                Ok(Some(String::new()))
+            }
+        }
+    }
+}
+
+fn split_at_closing_brace(opened: &str) -> Result<(&str, &str)> {
+    let mut depth = 1;
+    let end = opened.find(|c| {
+        depth += i32::from(c == '{') - i32::from(c == '}');
+        depth == 0
+    });
+    end.map(|end| (&opened[..end], &opened[end + 1..])).ok_or_else(|| {
+        Problem::invalid("a placeholder has no closing `}`", "Close it, or write `$${` for `${`.")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn expand(text: &str, value: &str) -> Result<String> {
+        let mut locations = Locations::find(None).unwrap();
+        (locations.user_home, locations.project) = ("/home/ada".into(), "/work/app".into());
+        let mut variables = Variables::new(&locations);
+        variables.define("IS_SET".into(), value.into());
+        let mut expander = variables.expander();
+        expander.expand(text).and_then(|text| expander.check().map(|()| text))
+    }
+
+    #[test]
+    fn every_syntax_expands() {
+        for (text, expected) in [
+            ("${IS_SET} ${env:IS_SET} {env:IS_SET}", "v v v"),
+            ("${UNSET_1:-a} {env:UNSET_1:-b} ${IS_SET:-c} ${UNSET_1:-}", "a b v "),
+            ("${UNSET_1:-${UNSET_2:-${IS_SET}}}", "v"),
+            ("${UNSET_1:-~/notes}", "/home/ada/notes"),
+            ("~/x ~/y ${userHome} ${workspaceFolder}", "/home/ada/x ~/y /home/ada /work/app"),
+            (r#"$USD ${1} ${f%.*} {"a":"${IS_SET}"}"#, r#"$USD ${1} ${f%.*} {"a":"v"}"#),
+            ("$${IS_SET}", "${IS_SET}"),
+        ] {
+            assert_eq!(expand(text, "v").unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn all_missing_names_are_reported_once() {
+        let problem = expand("${UNSET_1}${UNSET_2}${UNSET_1}", "v").unwrap_err();
+        assert_eq!(problem.detail, "UNSET_1, UNSET_2 are not set");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_value_is_never_expanded_again(value in r"(\$|\{|\}|env:|IS_SET|~|é){1,12}") {
+            prop_assert_eq!(expand("<${IS_SET}>", &value).unwrap(), format!("<{value}>"));
+        }
+
+        #[test]
+        fn text_without_a_placeholder_is_unchanged(text in r"[a-d{}:\-é/ ]{0,24}") {
+            prop_assert_eq!(expand(&text, "v").unwrap(), text);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Reads the files in force, keeps out what is not trusted, and merges the rest.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::document::{Document, Written};
+use super::environment::read_env_file;
+use super::expand::Variables;
+use super::format::Settings;
+use super::locations::{Locations, PROJECT_FOLDER};
+use super::trust::{Claim, Trust};
+use crate::files;
+use crate::problem::{Cause, Problem, Result};
+
+pub struct Layers {
+    pub files: Vec<FileInForce>,
+    pub settings: Settings,
+    pub entries: IndexMap<String, Layered>,
+    /// Whether any file, trusted or not, has `mcpServers`.
+    pub lists_servers: bool,
+    pub variables: Variables,
+    pub warnings: Vec<Problem>,
+}
+
+/// What all the layers together say about one server.
+#[derive(Clone, Debug, Default)]
+pub struct Layered {
+    pub written: Written,
+    /// What its relative paths start from.
+    pub base: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct FileInForce {
+    pub path: PathBuf,
+    pub role: Role,
+    /// What in it awaits `gateway trust`.
+    pub unapproved: Vec<Claim>,
+    #[serde(skip)]
+    pub approved: Vec<Claim>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    User,
+    Project,
+    Local,
+    /// Named by `--config`.
+    Explicit,
+    Variables,
+}
+
+impl Layers {
+    pub fn read(locations: &Locations) -> Result<Self> {
+        let mut merger = Merger {
+            trust: Trust::load(locations)?,
+            settings: Map::new(),
+            layers: Self {
+                files: Vec::new(),
+                settings: Settings::default(),
+                entries: IndexMap::new(),
+                lists_servers: false,
+                variables: Variables::new(locations),
+                warnings: Vec::new(),
+            },
+        };
+        let (user_env, project_env) =
+            (locations.config.join(".env"), locations.project.join(".env"));
+        merger.add_variables(&user_env, Provenance::User);
+        if project_env != user_env {
+            merger.add_variables(&project_env, Provenance::Project);
+        }
+        if let Some(path) = &locations.explicit {
+            if !path.exists() {
+                let detail = format!("{} does not exist", path.display());
+                return Err(Problem::invalid(detail, "Check the path given to --config."));
+            }
+            merger.add_config(path, Role::Explicit)?;
+        } else {
+            let [shared, local] = Locations::project_files(&locations.project);
+            merger.add_config(&locations.user_config(), Role::User)?;
+            if shared != locations.user_config() {
+                merger.add_config(&shared, Role::Project)?;
+                merger.add_config(&local, Role::Local)?;
+            }
+        }
+        let settings = Settings::deserialize(merger.settings).expect("each key has been checked");
+        Ok(Self { settings, ..merger.layers })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Provenance {
+    User,
+    /// Came with the project, so it needs approval.
+    Project,
+}
+
+struct Merger {
+    trust: Trust,
+    settings: Map<String, Value>,
+    layers: Layers,
+}
+
+impl Merger {
+    fn add_variables(&mut self, path: &Path, provenance: Provenance) {
+        let found = read_env_file(path).unwrap_or_else(|problem| {
+            // Many projects have a `.env` that is meant for something else.
+            self.layers.warnings.push(problem);
+            Some(BTreeMap::new())
+        });
+        let Some(found) = found else { return };
+        let mut file = FileInForce::new(path, Role::Variables);
+        for (name, value) in found {
+            let claim = || Claim::variable(&name, &value);
+            if provenance == Provenance::User || file.admits(&self.trust, claim()) {
+                self.layers.variables.define(name, value);
+            } else {
+                self.layers.variables.withhold(name, path);
+            }
+        }
+        self.layers.files.push(file);
+    }
+
+    fn add_config(&mut self, path: &Path, role: Role) -> Result<()> {
+        let Some(text) = files::read_text(path)? else { return Ok(()) };
+        let document = Document::parse(path, &text)?;
+        let needs_trust = matches!(role, Role::Project | Role::Local);
+        let mut file = FileInForce::new(path, role);
+        let folder = path.parent().unwrap_or(path);
+        let base = folder.parent().filter(|_| folder.ends_with(PROJECT_FOLDER)).unwrap_or(folder);
+
+        if !needs_trust || file.admits(&self.trust, Claim::settings(&document.settings)) {
+            self.settings.extend(document.settings);
+        }
+        self.layers.lists_servers |= document.servers.is_some();
+        self.layers.warnings.extend(document.warnings);
+        for (name, mut written) in document.servers.unwrap_or_default() {
+            let env_file = self.env_file_text(&written, base);
+            let claim = || Claim::server(&name, &written.fields, env_file.as_deref());
+            if needs_trust && !file.admits(&self.trust, claim()) {
+                if self.layers.entries.contains_key(&name) {
+                    continue;
+                }
+                let detail = format!("{}: this entry has not been approved", written.place);
+                let hint = "Read it, then run `gateway trust`.";
+                written.mistake = Some(Problem::new(Cause::Untrusted, detail, hint));
+            }
+            self.layers.entries.entry(name).or_default().overlay(written, base);
+        }
+        self.layers.files.push(file);
+        Ok(())
+    }
+
+    fn env_file_text(&self, written: &Written, base: &Path) -> Option<String> {
+        let path =
+            self.layers.variables.expander().expand(written.fields.get("envFile")?.as_str()?);
+        files::read_text(&base.join(path.ok()?)).ok()?
+    }
+}
+
+impl Role {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Project => "project",
+            Self::Local => "local",
+            Self::Explicit => "config",
+            Self::Variables => "variables",
+        }
+    }
+}
+
+impl FileInForce {
+    fn new(path: &Path, role: Role) -> Self {
+        Self { path: path.into(), role, unapproved: Vec::new(), approved: Vec::new() }
+    }
+
+    fn admits(&mut self, trust: &Trust, claim: Claim) -> bool {
+        let approved = trust.covers(&self.path, &claim);
+        if approved { &mut self.approved } else { &mut self.unapproved }.push(claim);
+        approved
+    }
+}
+
+impl Layered {
+    /// An entry that says what to run starts afresh, so that it never receives secrets that
+    /// were meant for another program. Any other entry adjusts the one below it.
+    fn overlay(&mut self, upper: Written, base: &Path) {
+        let is_whole =
+            ["command", "url", "registry"].iter().any(|key| upper.fields.contains_key(*key));
+        if is_whole || self.written.place.is_empty() {
+            *self = Self { written: upper, base: base.into() };
+        } else {
+            overlay_fields(&mut self.written.fields, upper.fields);
+            self.written.mistake = self.written.mistake.take().or(upper.mistake);
+        }
+    }
+}
+
+/// Objects such as `env` merge key by key. Anything else is replaced.
+pub fn overlay_fields(lower: &mut Map<String, Value>, upper: Map<String, Value>) {
+    for (key, value) in upper {
+        match (lower.get_mut(&key), value) {
+            (Some(Value::Object(below)), Value::Object(mut above)) => {
+                // The upper layer's keys come first, because the first pattern to match wins.
+                below.retain(|name, _| !above.contains_key(name));
+                above.append(below);
+                *below = above;
+            }
+            (_, value) => drop(lower.insert(key, value)),
+        }
+    }
+}

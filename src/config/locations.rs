@@ -1,0 +1,66 @@
+//! Where the user's and the project's files are. Every path here is absolute.
+
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+use etcetera::BaseStrategy;
+
+use crate::problem::{Cause, Problem, Result};
+
+pub const PROJECT_FOLDER: &str = ".gateway";
+
+#[derive(Clone, Debug)]
+pub struct Locations {
+    pub user_home: PathBuf,
+    /// `GATEWAY_HOME`, if it is set.
+    pub gateway_home: Option<PathBuf>,
+    pub config: PathBuf,
+    pub cache: PathBuf,
+    pub state: PathBuf,
+    /// The nearest folder with a `.gateway/` config, or else the working directory.
+    pub project: PathBuf,
+    /// The file named by `--config`.
+    pub explicit: Option<PathBuf>,
+}
+
+impl Locations {
+    pub fn find(explicit: Option<&Path>) -> Result<Self> {
+        let absolute =
+            |path: &Path| path::absolute(path).map_err(|error| Problem::file("find", path, error));
+        let base = etcetera::choose_base_strategy().map_err(|_| {
+            Problem::new(Cause::System, "cannot find your home folder", "Set HOME.")
+        })?;
+        let gateway_home = env::var_os("GATEWAY_HOME").filter(|home| !home.is_empty());
+        let gateway_home = gateway_home.map(|home| absolute(home.as_ref())).transpose()?;
+        let [config, cache, state] = match &gateway_home {
+            Some(home) => [home.clone(), home.join("cache"), home.join("state")],
+            None => {
+                [base.config_dir(), base.cache_dir(), base.state_dir().unwrap_or(base.data_dir())]
+                    .map(|folder| folder.join("gateway"))
+            }
+        };
+        let working = absolute(".".as_ref())?;
+        let is_project = |folder: &&Path| {
+            let own = folder.join(PROJECT_FOLDER);
+            own != config && Self::project_files(folder).iter().any(|file| file.exists())
+        };
+        Ok(Self {
+            user_home: base.home_dir().into(),
+            project: working.ancestors().find(is_project).unwrap_or(&working).into(),
+            explicit: explicit.map(absolute).transpose()?,
+            gateway_home,
+            config,
+            cache,
+            state,
+        })
+    }
+
+    pub fn user_config(&self) -> PathBuf {
+        self.config.join("config.json")
+    }
+
+    /// The shared file, then the personal one.
+    pub fn project_files(project: &Path) -> [PathBuf; 2] {
+        ["config.json", "config.local.json"].map(|name| project.join(PROJECT_FOLDER).join(name))
+    }
+}

@@ -1,0 +1,227 @@
+//! Telling secrets from settings, and keeping them out of everything that is shown or stored.
+
+use std::fmt;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+const MASK: &str = "***";
+/// Masking anything shorter would garble ordinary text, and hide little.
+const MIN_LENGTH: usize = 4;
+const MIN_DOUBTFUL_LENGTH: usize = 8;
+const SECRET_WORDS: [&str; 9] =
+    ["key", "token", "secret", "passw", "pwd", "auth", "credential", "cookie", "dsn"];
+
+/// Text that may be secret. It has no `Display` or `Serialize`, and `Debug` hides it.
+#[derive(Clone, Debug)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+/// The values of one server's entry that must not be repeated.
+#[derive(Clone, Default)]
+pub struct Redactor {
+    /// Longest first, so that a secret inside another does not leave the rest showing.
+    values: Vec<(Secret, Certainty)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Secret,
+    /// Might be a mere setting, such as `production`.
+    Doubtful,
+}
+
+impl Redactor {
+    /// Notes the value of a variable, a header or an option.
+    pub fn note(&mut self, name: &str, value: &str) {
+        let is_path = value.starts_with(['/', '~', '.']) && std::path::Path::new(value).exists();
+        if !is_path {
+            let certainty =
+                if is_secret(name, value) { Certainty::Secret } else { Certainty::Doubtful };
+            self.add(value, certainty);
+            // `Bearer abc` is echoed as `abc`, and a key in PEM form line by line.
+            let last_word = value.rsplit(' ').next().filter(|_| certainty == Certainty::Secret);
+            let lines = value.lines().filter(|line| line.len() >= MIN_DOUBTFUL_LENGTH);
+            last_word.into_iter().chain(lines).for_each(|part| self.add(part, certainty));
+        }
+        self.note_parts(value);
+    }
+
+    /// Arguments are mostly package names and paths, which an error needs to show.
+    pub fn note_arguments<'a>(&mut self, arguments: impl IntoIterator<Item = &'a str>) {
+        let mut option = "";
+        for argument in arguments {
+            let assignment =
+                argument.split_once(['=', ':']).filter(|(name, _)| !name.contains([' ', '{']));
+            let (name, value) = match assignment {
+                Some((name, value)) if !value.starts_with("//") => (name, value.trim()),
+                _ => (option, argument),
+            };
+            if is_secret(name, value) && !value.starts_with('-') {
+                self.note(name, value);
+            }
+            self.note_parts(argument);
+            option = if argument.starts_with('-') && assignment.is_none() { argument } else { "" };
+        }
+    }
+
+    /// Notes the secrets inside a URL or a piece of JSON.
+    pub fn note_parts(&mut self, text: &str) {
+        if let Ok(Value::Object(members)) = serde_json::from_str(text) {
+            for (name, value) in members {
+                match value {
+                    Value::String(value) => self.note(&name, &value),
+                    nested => self.note_parts(&nested.to_string()),
+                }
+            }
+        }
+        let start = text.find("://").map(|end| text[..end].rfind('=').map_or(0, |at| at + 1));
+        let Some(url) = start.and_then(|start| url::Url::parse(&text[start..]).ok()) else {
+            return;
+        };
+        self.add(url.password().unwrap_or_default(), Certainty::Secret);
+        let written =
+            url.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
+        written.for_each(|(name, value)| self.note(name, value));
+        url.query_pairs().for_each(|(name, value)| self.note(&name, &value));
+        let parts = url.path().split('/').chain([url.username()]);
+        parts.filter(|part| is_secret("", part)).for_each(|it| self.add(it, Certainty::Secret));
+    }
+
+    /// For diagnostics, where masking a mere setting costs little.
+    pub fn redact(&self, text: &str) -> String {
+        self.values.iter().fold(text.into(), |text, (value, _)| text.replace(value.expose(), MASK))
+    }
+
+    /// For schemas, where masking a mere setting would change their meaning.
+    pub fn redact_json(&self, json: &str) -> String {
+        let secrets = self.values.iter().filter(|(value, certainty)| {
+            *certainty == Certainty::Secret && is_distinctive(value.expose())
+        });
+        secrets.fold(json.into(), |json, (value, _)| {
+            let quoted = Value::from(value.expose()).to_string();
+            json.replace(&quoted[1..quoted.len() - 1], MASK)
+        })
+    }
+
+    fn add(&mut self, value: &str, certainty: Certainty) {
+        let least = if certainty == Certainty::Secret { MIN_LENGTH } else { MIN_DOUBTFUL_LENGTH };
+        let is_noted = |(known, as_): &(Secret, _)| known.expose() == value && *as_ == certainty;
+        if value.len() >= least && !self.values.iter().any(is_noted) {
+            let at = self.values.partition_point(|(known, _)| known.expose().len() > value.len());
+            self.values.insert(at, (value.to_owned().into(), certainty));
+        }
+    }
+}
+
+impl fmt::Debug for Redactor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Redactor")
+    }
+}
+
+/// Whether a value is a credential, going by its name or by its looks.
+pub fn is_secret(name: &str, value: &str) -> bool {
+    let has_secret_word = |text: &str| {
+        let text = text.to_lowercase();
+        SECRET_WORDS.iter().any(|word| text.contains(word))
+    };
+    let count = |test: fn(&u8) -> bool| value.bytes().filter(test).count();
+    let looks_generated = value.len() >= 12
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_+=".contains(&byte))
+        && !value.contains("mcp")
+        && count(u8::is_ascii_alphabetic) > 0
+        && (count(u8::is_ascii_digit) > 1
+            || count(u8::is_ascii_uppercase) > 3
+            || has_secret_word(value));
+    (has_secret_word(name) && !matches!(value, "true" | "false")) || looks_generated
+}
+
+/// A password such as `postgres` is also a word, which a schema may well use for itself.
+fn is_distinctive(value: &str) -> bool {
+    value.len() >= 16
+        || (value.len() >= MIN_DOUBTFUL_LENGTH
+            && !value.bytes().all(|byte| byte.is_ascii_lowercase()))
+}
+
+/// The redactor for the literal values of an entry as it is written.
+pub fn written_in(entry: &Value) -> Redactor {
+    let mut redactor = Redactor::default();
+    let is_literal = |text: &&str| !text.contains("${") && !text.contains("{env:");
+    let texts = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    redactor.note_arguments(texts.map(|text| Some(text).filter(is_literal).unwrap_or_default()));
+    redactor.note_parts(entry["url"].as_str().unwrap_or_default());
+    for (name, value) in
+        ["env", "headers", "oauth"].iter().filter_map(|key| entry[key].as_object()).flatten()
+    {
+        match value.as_str().filter(is_literal) {
+            Some(value) if is_secret(name, value) => redactor.note(name, value),
+            value => redactor.note_parts(value.unwrap_or_default()),
+        }
+    }
+    redactor.values.retain(|(value, _)| is_literal(&value.expose()));
+    redactor
+}
+
+/// An entry on one line, for a person to approve.
+///
+/// Only single words are masked, so that a command cannot hide behind a secret-looking name.
+pub fn outline(entry: &Value) -> String {
+    let mut redactor = written_in(entry);
+    let is_word = |text: &str| !text.contains([' ', ';', '|', '&', '$', '`', '(']);
+    redactor.values.retain(|(value, _)| is_word(value.expose()));
+    let fields = entry.as_object().into_iter().flatten().map(|(key, value)| {
+        let shown = value.to_string();
+        format!("{key} {}", if key == "command" { shown } else { redactor.redact(&shown) })
+    });
+    fields.collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_in_arguments_are_masked_and_package_names_are_not() {
+        let arguments = [
+            "@example/files-mcp@1.2.3",
+            "some_python_module",
+            "--api-key",
+            "hunter2",
+            "--token=opensesame",
+            "key_FAKE000000000000",
+            r#"{"auth":{"apiKey":"FAKE-ask"}}"#,
+            "--url=redis://:FAKE-pass@cache.invalid/0",
+            "Authorization: Bearer abcdef",
+        ];
+        let mut redactor = Redactor::default();
+        redactor.note_arguments(arguments);
+        assert_eq!(
+            redactor.redact(&arguments.join(" ")),
+            r#"@example/files-mcp@1.2.3 some_python_module --api-key *** --token=*** *** "#
+                .to_owned()
+                + r#"{"auth":{"apiKey":"***"}} --url=redis://:***@cache.invalid/0 Authorization: ***"#
+        );
+    }
+
+    #[test]
+    fn a_schema_loses_its_secrets_but_not_its_settings() {
+        let mut redactor = Redactor::default();
+        redactor.note("MODE", "production");
+        redactor.note("DB_PASSWORD", "postgres");
+        redactor.note("API_KEY", "k3y-\"quoted\"");
+        let schema = r#"["production","postgres","uses k3y-\"quoted\""]"#;
+        assert_eq!(redactor.redact_json(schema), r#"["production","postgres","uses ***"]"#);
+    }
+}

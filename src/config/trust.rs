@@ -1,0 +1,130 @@
+//! Which parts of a project's files the user has approved. Kept outside the project.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{FileInForce, Locations, secrets};
+use crate::files;
+use crate::problem::{Problem, Result};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Keys that cannot make the gateway run, contact or reveal anything new. A key that is not
+/// listed here needs approval whenever it changes.
+const HARMLESS_KEYS: [&str; 18] = [
+    "$schema",
+    "version",
+    "expose",
+    "pin",
+    "enabled",
+    "description",
+    "category",
+    "toolCategories",
+    "allowTools",
+    "denyTools",
+    "scope",
+    "protocol",
+    "forwardRoots",
+    "timeout",
+    "maxTimeout",
+    "startTimeout",
+    "idleTimeout",
+    "type",
+];
+
+/// One part of a project's file, which is approved on its own.
+#[derive(Clone, Debug, Serialize)]
+pub struct Claim {
+    pub subject: String,
+    /// What approving it allows, for a person to read.
+    pub summary: String,
+    #[serde(skip)]
+    fingerprint: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trust {
+    version: u32,
+    /// File, then subject, then fingerprint.
+    files: BTreeMap<PathBuf, BTreeMap<String, String>>,
+}
+
+impl Claim {
+    pub(super) fn settings(settings: &Map<String, Value>) -> Self {
+        Self::of_fields("settings".into(), settings, "")
+    }
+
+    pub(super) fn server(name: &str, fields: &Map<String, Value>, env_file: Option<&str>) -> Self {
+        Self::of_fields(format!("server {name}"), fields, env_file.unwrap_or_default())
+    }
+
+    pub(super) fn variable(name: &str, value: &str) -> Self {
+        let fingerprint = files::digest([name, value]);
+        Self { subject: format!("variable {name}"), summary: String::new(), fingerprint }
+    }
+
+    fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
+        let mut sensitive = fields.clone();
+        sensitive.retain(|key, _| !HARMLESS_KEYS.contains(&key.as_str()));
+        let mut sensitive = Value::Object(sensitive);
+        let summary = secrets::outline(&sensitive);
+        sensitive.sort_all_objects();
+        let fingerprint = files::digest([&sensitive.to_string(), attachment]);
+        Self { subject, summary, fingerprint }
+    }
+}
+
+impl Trust {
+    pub(super) fn load(locations: &Locations) -> Result<Self> {
+        let path = Self::path(locations);
+        let Some(bytes) = files::read(&path)? else {
+            return Ok(Self { version: FORMAT_VERSION, files: BTreeMap::new() });
+        };
+        let trust = serde_json::from_slice::<Self>(&bytes).ok();
+        trust.filter(|trust| trust.version <= FORMAT_VERSION).ok_or_else(|| {
+            let detail = format!("{} is damaged, or from a later release", path.display());
+            Problem::invalid(
+                detail,
+                "Upgrade the gateway, or delete it and approve projects again.",
+            )
+        })
+    }
+
+    pub(super) fn covers(&self, file: &Path, claim: &Claim) -> bool {
+        self.files.get(file).and_then(|claims| claims.get(&claim.subject))
+            == Some(&claim.fingerprint)
+    }
+
+    /// Approves `files` exactly as they were read, and forgets what they used to say.
+    pub fn approve(locations: &Locations, files: &[&FileInForce]) -> Result<()> {
+        Self::update(locations, |trust| {
+            for file in files {
+                let claims = file.approved.iter().chain(&file.unapproved);
+                let claims = claims.map(|claim| (claim.subject.clone(), claim.fingerprint.clone()));
+                trust.files.insert(file.path.clone(), claims.collect());
+            }
+        })
+    }
+
+    pub fn revoke(locations: &Locations) -> Result<()> {
+        let mut own = Locations::project_files(&locations.project).to_vec();
+        own.push(locations.project.join(".env"));
+        Self::update(locations, |trust| trust.files.retain(|file, _| !own.contains(file)))
+    }
+
+    fn update(locations: &Locations, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let path = Self::path(locations);
+        let _lock = files::lock(&path)?;
+        let mut trust = Self::load(locations)?;
+        change(&mut trust);
+        let bytes = serde_json::to_vec_pretty(&trust);
+        files::write_private(&path, &bytes.map_err(|error| Problem::file("write", &path, error))?)
+    }
+
+    fn path(locations: &Locations) -> PathBuf {
+        locations.state.join("trust.json")
+    }
+}

@@ -1,0 +1,104 @@
+//! The `registry/`, `launchers/` and `exports/` folders, compiled in and parsed on first use.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use include_dir::{Dir, include_dir};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+pub type Folder<T> = LazyLock<BTreeMap<&'static str, T>>;
+
+pub static SERVERS: Folder<KnownServer> =
+    LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/registry/servers")));
+
+pub static LAUNCHERS: Folder<Launcher> =
+    LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/launchers")));
+
+pub static CATEGORIES: LazyLock<IndexMap<String, Category>> =
+    LazyLock::new(|| parse("categories", include_bytes!("../registry/categories.json")));
+
+/// The category of a tool that fits none of [`CATEGORIES`].
+pub const OTHER_CATEGORY: &str = "other";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KnownServer {
+    pub description: String,
+    /// Where its maker documents it.
+    pub docs: String,
+    /// Served when there is no config at all.
+    #[serde(default)]
+    pub starter: bool,
+    /// Loses nothing when it is stopped between calls or shared among hosts.
+    pub stateless: bool,
+    pub package: Option<Package>,
+    /// Defaults, in the form of an entry of `mcpServers`.
+    pub entry: Map<String, Value>,
+    /// The variables that `entry` refers to, each with what it is for.
+    #[serde(default)]
+    pub keys: IndexMap<String, String>,
+    /// A harmless call with which `doctor` proves the whole path.
+    pub check: Option<CheckCall>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Package {
+    pub ecosystem: String,
+    pub name: String,
+    pub version: String,
+    /// What `python -m` runs, where that differs from the name.
+    pub module: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CheckCall {
+    pub tool: String,
+    pub arguments: Value,
+}
+
+/// How one runtime runs a package.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Launcher {
+    pub ecosystem: String,
+    /// Among the installed launchers of an ecosystem, the lowest is used; 0 only on request.
+    pub rank: u8,
+    pub command: String,
+    /// May refer to `{name}`, `{version}` and `{module}`. An item `{env}` stands for
+    /// `env_args`, once for each variable, in which `{variable}` is its name.
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env_args: Vec<String>,
+    /// Takes settings or packages from its working folder, so it is not run inside a project,
+    /// where a cloned repository could choose what it runs.
+    #[serde(default)]
+    pub obeys_folder: bool,
+    /// How to get it.
+    pub install: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Category {
+    pub description: String,
+    /// Words that suggest it, separated by spaces.
+    pub keywords: String,
+}
+
+/// Each `.json` file of a folder, by its name.
+pub fn parse_folder<T: DeserializeOwned>(folder: &Dir<'static>) -> BTreeMap<&'static str, T> {
+    let named = folder.files().filter_map(|file| {
+        let name = file.path().to_str()?.strip_suffix(".json")?;
+        Some((name, parse(name, file.contents())))
+    });
+    named.collect()
+}
+
+fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> T {
+    serde_json::from_slice(bytes).unwrap_or_else(|error| panic!("built-in {name}.json: {error}"))
+}

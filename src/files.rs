@@ -1,0 +1,109 @@
+//! Reading files as people save them, and writing them so that no reader sees half of one.
+
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
+use std::{fs, io};
+
+use sha2::{Digest, Sha256};
+
+use crate::platform;
+use crate::problem::{Problem, Result};
+
+/// No config, `.env` or host file comes near this.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// The bytes of a file, or `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    match fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 == MAX_FILE_BYTES => {
+            Err(Problem::file("read", path, "it is over the limit of 64 MiB"))
+        }
+        Ok(_) => Ok(Some(bytes)),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(Problem::file("read", path, error)),
+    }
+}
+
+/// The text of a file in UTF-8 or, as Windows tools write it, in UTF-16 with a byte-order mark.
+pub fn read_text(path: &Path) -> Result<Option<String>> {
+    let Some(bytes) = read(path)? else { return Ok(None) };
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if damaged {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+        let detail = format!("{}:{line}: the text is not UTF-8", path.display());
+        return Err(Problem::invalid(detail, "Save the file as UTF-8."));
+    }
+    Ok(Some(text.into_owned()))
+}
+
+/// Replaces a file that belongs to the user, through symlinks and keeping its mode.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut target = path.to_owned();
+    // `canonicalize` would fail on a link whose target is yet to be created.
+    for _ in 0..40 {
+        let Ok(next) = fs::read_link(&target) else { break };
+        target = target.parent().unwrap_or(Path::new("")).join(next);
+    }
+    let kept = fs::metadata(&target).map(|metadata| metadata.permissions());
+    write_atomically(&target, bytes, |file| {
+        if let Some(permissions) = kept.ok().or_else(platform::shared_file_permissions) {
+            file.set_permissions(permissions)?;
+        }
+        file.sync_all()
+    })
+}
+
+/// Writes state that only this user may read, and that must survive a power cut.
+pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically(path, bytes, fs::File::sync_all)
+}
+
+/// Writes a private file that can be rebuilt, without waiting for the disk.
+pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically(path, bytes, |_| Ok(()))
+}
+
+/// Waits for the lock that guards changes to `path` among processes. Dropping it unlocks.
+pub fn lock(path: &Path) -> Result<fs::File> {
+    let path = path.with_added_extension("lock");
+    let lock = || {
+        create_parent(&path)?;
+        let file = fs::File::create(&path)?;
+        file.lock().map(|()| file)
+    };
+    lock().map_err(|error| Problem::file("lock", &path, error))
+}
+
+/// 128 bits of SHA-256 over `parts`, in hex. Moving a boundary between parts changes it.
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hex::encode(&hasher.finalize()[..16])
+}
+
+fn write_atomically(
+    path: &Path,
+    bytes: &[u8],
+    finish: impl FnOnce(&fs::File) -> io::Result<()>,
+) -> Result<()> {
+    let write = || {
+        // Temporary files start out readable by their owner alone.
+        let mut file = tempfile::NamedTempFile::new_in(create_parent(path)?)?;
+        file.write_all(bytes)?;
+        finish(file.as_file())?;
+        io::Result::Ok(file.persist(path).map(drop)?)
+    };
+    write().map_err(|error| Problem::file("write", path, error))
+}
+
+fn create_parent(path: &Path) -> io::Result<&Path> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let parent = parent.unwrap_or(Path::new("."));
+    fs::create_dir_all(parent).map(|()| parent)
+}

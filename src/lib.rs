@@ -1,0 +1,35 @@
+//! One lazy MCP server in place of all the others. `ARCHITECTURE.md` has the map.
+//!
+//! The library exists for the `gateway` binary, and is not a stable interface. Each module below
+//! depends only on those listed after it.
+
+pub mod cli;
+
+mod serve;
+
+mod exports;
+mod router;
+
+mod catalog;
+
+mod upstream;
+
+mod config;
+
+mod data;
+mod jsonc;
+mod protocol;
+
+mod files;
+mod wire;
+
+mod platform;
+mod problem;
+mod sync;
+
+/// Property tests draw the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

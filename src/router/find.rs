@@ -1,0 +1,166 @@
+//! `find_tools`: searching and browsing the catalog.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::Caller;
+use super::meta_tools::FIND_TOOLS;
+use super::tools::Refusal;
+use crate::catalog::{Catalog, Found};
+use crate::config::Expose;
+use crate::data::CATEGORIES;
+use crate::protocol;
+use crate::upstream::Server;
+use crate::wire::{Json, Object};
+
+const SEARCH_LIMIT: usize = 5;
+const BROWSE_LIMIT: usize = 20;
+const MAX_PROBLEMS: usize = 10;
+const MAX_PROBLEM_CHARS: usize = 400;
+
+#[derive(Default)]
+pub struct Query {
+    pub text: Option<String>,
+    pub category: Option<String>,
+    pub server: Option<String>,
+}
+
+impl Query {
+    /// Whether this server could have a tool that the query wants.
+    pub fn concerns(&self, server: &Server) -> bool {
+        let config = server.config();
+        let may_have = |wanted: &str| {
+            config.category.is_none()
+                || config.given_categories().any(|it| it.eq_ignore_ascii_case(wanted))
+        };
+        self.server.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&server.name))
+            && (self.text.is_some() || self.category.as_deref().is_none_or(may_have))
+    }
+
+    async fn catalog(&self, caller: &Caller) -> Arc<Catalog> {
+        let catalog = caller.catalog();
+        let names_a_tool =
+            self.text.as_ref().is_some_and(|text| catalog.tools().get(text).is_some());
+        if names_a_tool { catalog } else { caller.settled_catalog(|it| self.concerns(it)).await }
+    }
+}
+
+/// The tools for a query, best first.
+pub fn find<'a>(catalog: &'a Catalog, query: &Query) -> Vec<Found<'a>> {
+    let is = |wanted: &Option<String>, actual: &str| {
+        wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(actual))
+    };
+    let mut found: Vec<_> = match &query.text {
+        Some(text) => catalog.search(text).collect(),
+        None => catalog.browse().collect(),
+    };
+    found.retain(|found| is(&query.server, &found.tool.item.source.server.name));
+    // Categories are partly guessed, so one must never be why a search finds nothing.
+    let is_in_category = |found: &Found| is(&query.category, found.category);
+    if query.text.is_none() || found.iter().any(is_in_category) {
+        found.retain(is_in_category);
+    }
+    found
+}
+
+pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refusal> {
+    let arguments = params.child("arguments");
+    let given = |key: &str| arguments.get(key).filter(|it| !matches!(it.raw(), "null" | r#""""#));
+    let wrong = |key: &str, expected: &str| Refusal::Failed(format!("`{key}` must be {expected}."));
+    let text = |key| {
+        let text =
+            given(key).map(|it| it.text().ok_or_else(|| wrong(key, "a string"))).transpose()?;
+        Ok(text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    };
+    let count = |key, expected| {
+        let parse = |it: &Json| it.raw().trim_matches('"').trim_end_matches(".0").parse::<usize>();
+        given(key).map(|it| parse(it).map_err(|_| wrong(key, expected))).transpose()
+    };
+    let query =
+        Query { text: text("query")?, category: text("category")?, server: text("server")? };
+    let default_limit = if query.text.is_some() { SEARCH_LIMIT } else { BROWSE_LIMIT };
+    let limit =
+        count("limit", "a whole number")?.filter(|&limit| limit > 0).unwrap_or(default_limit);
+    let start = count("cursor", "the nextCursor of an earlier reply")?.unwrap_or(0);
+
+    let catalog = query.catalog(caller).await;
+    let is_overview = query.text.is_none() && query.category.is_none() && query.server.is_none();
+    let found = if is_overview { Vec::new() } else { find(&catalog, &query) };
+    let page = &found[start.min(found.len())..start.saturating_add(limit).min(found.len())];
+    let end = start + page.len();
+    let reply = Object::new()
+        .with("tools", Json::array_of(page.iter().map(describe)))
+        .with_some("total", (end < found.len()).then_some(found.len()))
+        .with_some("nextCursor", (end < found.len()).then(|| end.to_string()))
+        .with_some("instructions", instructions(page))
+        .with_some("categories", found.is_empty().then(|| categories(&catalog)))
+        .with_some("problems", problems(caller, &catalog, &query));
+    Ok(caller.own_result("tools/call", protocol::text_result(Json::from(reply).raw())))
+}
+
+/// What to say after a name that is like no tool's.
+pub(super) fn advice(caller: &Caller, catalog: &Catalog) -> String {
+    let way = match catalog.config.expose {
+        Expose::Lazy => format!("Search with {FIND_TOOLS}."),
+        Expose::Direct => "List the tools again.".into(),
+    };
+    match problems(caller, catalog, &Query::default()) {
+        Some(problems) => format!("{way} These servers are unavailable: {}", problems.raw()),
+        None => way,
+    }
+}
+
+fn describe(Found { tool, .. }: &Found) -> Json {
+    let description = tool.item.definition.get("description").filter(|it| it.text().is_some());
+    Object::new()
+        .with("name", &tool.item.name)
+        .with("description", description.unwrap_or_else(|| "".into()))
+        .with("inputSchema", tool.input_schema.clone())
+        .with("readOnly", tool.is_read_only)
+        .into()
+}
+
+fn instructions(page: &[Found]) -> Option<Object> {
+    let mut all = Object::new();
+    for source in page.iter().map(|found| &found.tool.item.source) {
+        if all.get(&source.server.name).is_none() {
+            all = all.with_some(&source.server.name, source.schemas.instructions.clone());
+        }
+    }
+    Some(all).filter(|all| !all.is_empty())
+}
+
+fn categories(catalog: &Catalog) -> Json {
+    let mut categories = IndexMap::<_, (usize, IndexSet<_>)>::new();
+    for Found { tool, category } in catalog.browse() {
+        let (count, servers) = categories.entry(category).or_default();
+        *count += 1;
+        servers.insert(&*tool.item.source.server.name);
+    }
+    Json::array_of(categories.into_iter().map(|(name, (count, servers))| {
+        let description = CATEGORIES.get(name).map(|known| &known.description);
+        let category = Object::new().with("name", name).with_some("description", description);
+        category.with("tools", count).with("servers", Json::of(servers)).into()
+    }))
+}
+
+/// The servers whose tools are missing from the catalog, and why.
+fn problems(caller: &Caller, catalog: &Catalog, query: &Query) -> Option<Json> {
+    let pool = &caller.gateway().pool;
+    let servers = pool.servers();
+    if servers.len() == catalog.sources.len() {
+        return None;
+    }
+    let missing =
+        servers.iter().filter(|it| query.concerns(it) && catalog.source(&it.name).is_none());
+    let described = missing.take(MAX_PROBLEMS).map(|server| {
+        let (detail, hint) = match server.problem() {
+            Some(problem) => (problem.detail, problem.hint),
+            None => ("it is still starting".into(), "Search again shortly.".into()),
+        };
+        let problem = Object::new().with("server", &*server.name);
+        problem.with("problem", format!("{detail:.MAX_PROBLEM_CHARS$}")).with("hint", hint).into()
+    });
+    Some(Json::array_of(described)).filter(|problems| problems.raw() != "[]")
+}

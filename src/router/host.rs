@@ -1,0 +1,279 @@
+//! The host, as the router and its servers see it.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use http::HeaderMap;
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::Gateway;
+use crate::catalog::Catalog;
+use crate::protocol::{Abilities, Client, ListKind, LogLevel};
+use crate::sync::Lock;
+use crate::upstream::{Owner, Question, Requester, Server, Subscription};
+use crate::wire::{
+    Backlog, Json, Message, Notification, Object, Outbox, Reply, Response, RpcError,
+};
+
+pub struct Host {
+    pub id: u64,
+    pub kind: HostKind,
+    pub gateway: Arc<Gateway>,
+    /// For messages that belong to no request.
+    pub outbox: Outbox,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HostKind {
+    /// The one host of a gateway on stdio, or the shell.
+    Sole,
+    /// A legacy session over HTTP.
+    Session,
+    /// One modern request over HTTP.
+    Stateless,
+}
+
+#[derive(Default)]
+struct State {
+    /// Who it last said that it was.
+    client: Option<Arc<Client>>,
+    log_level: Option<LogLevel>,
+    last_question: u64,
+    questions: HashMap<u64, oneshot::Sender<Reply>>,
+    subscriptions: HashMap<String, Subscription>,
+    /// What it was last told, to tell whether a change is news to it.
+    seen: HashMap<ListKind, Arc<Catalog>>,
+}
+
+/// One request of a host's.
+pub struct Caller {
+    pub host: Arc<Host>,
+    pub client: Arc<Client>,
+    pub request_id: Json,
+    /// For messages about this request.
+    pub sink: Outbox,
+    pub log_level: Option<LogLevel>,
+    /// The headers of a modern request over HTTP.
+    pub headers: Option<Box<HeaderMap>>,
+}
+
+impl Host {
+    pub fn new(gateway: Arc<Gateway>, kind: HostKind, outbox: Outbox) -> Arc<Self> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = LAST_ID.fetch_add(1, Relaxed) + 1;
+        Arc::new(Self { id, kind, gateway, outbox, state: Mutex::default() })
+    }
+
+    pub fn client(&self) -> Option<Arc<Client>> {
+        self.state.locked().client.clone()
+    }
+
+    pub fn introduce(&self, client: Arc<Client>) {
+        self.state.locked().client = Some(client);
+    }
+
+    pub fn log_level(&self) -> Option<LogLevel> {
+        self.state.locked().log_level
+    }
+
+    pub(super) fn set_log_level(&self, level: LogLevel) {
+        self.state.locked().log_level = Some(level);
+    }
+
+    /// What ties its requests together, if anything does.
+    pub(super) fn session(&self) -> Option<u64> {
+        (self.kind != HostKind::Stateless).then_some(self.id)
+    }
+
+    /// Passes a notification, such as that its roots have changed, to its own legacy servers.
+    pub fn broadcast(&self, notification: &Notification) {
+        let is_about_roots = notification.method.starts_with("notifications/roots/");
+        for (_, link) in self.gateway.pool.links_of(self.id) {
+            let concerns_it = !is_about_roots || link.client.abilities.contains(Abilities::ROOTS);
+            if concerns_it && !link.version.is_modern() {
+                link.connection.send(Message::Notification(notification.clone()));
+            }
+        }
+    }
+
+    /// Sends a request to a legacy host. Dropping the future withdraws it.
+    pub(super) async fn request(&self, sink: &Outbox, method: &str, params: Object) -> Reply {
+        let (answer, answered) = oneshot::channel();
+        let id = {
+            let state = &mut *self.state.locked();
+            state.last_question += 1;
+            state.questions.insert(state.last_question, answer);
+            state.last_question
+        };
+        let _withdrawal = Withdrawal { host: self, sink, id };
+        let request = Message::request(id, method, params);
+        if !sink.send(request.clone()) {
+            self.outbox.send(request);
+        }
+        answered.await.unwrap_or_else(|_| Err(RpcError::internal("The host has gone")))
+    }
+
+    pub fn take_answer(&self, Response { id, reply }: Response) {
+        if let Some(answer) = id.decode().and_then(|id| self.state.locked().questions.remove(&id)) {
+            let _ = answer.send(reply);
+        }
+    }
+
+    pub fn is_being_asked(&self) -> bool {
+        !self.state.locked().questions.is_empty()
+    }
+
+    /// Puts a legacy server's question to this legacy host, and returns the answer to it.
+    pub(super) fn relay_question(self: Arc<Self>, sink: Outbox, question: Question) {
+        tokio::spawn(async move {
+            let request = question.request.clone();
+            let asking = self.request(&sink, &request.method, request.params);
+            if let Some(reply) = question.withdrawn.clone().run_until_cancelled(asking).await {
+                question.answer(reply);
+            }
+        });
+    }
+
+    /// Says whether there was room for it.
+    pub(super) fn keep_subscription(&self, uri: String, subscription: Subscription) -> bool {
+        const MAX_SUBSCRIPTIONS: usize = 4096;
+        let subscriptions = &mut self.state.locked().subscriptions;
+        let has_room = subscriptions.len() < MAX_SUBSCRIPTIONS;
+        subscriptions.extend(has_room.then_some((uri, subscription)));
+        has_room
+    }
+
+    pub(super) fn drop_subscription(&self, uri: &str) {
+        self.state.locked().subscriptions.remove(uri);
+    }
+
+    /// Notes that it now knows a list as `catalog` has it, and returns what it knew before.
+    pub(super) fn see(&self, kind: ListKind, catalog: &Arc<Catalog>) -> Option<Arc<Catalog>> {
+        self.state.locked().seen.insert(kind, catalog.clone())
+    }
+
+    /// Lets go of everything that is held for it, its own servers included.
+    pub fn leave(&self) {
+        drop(std::mem::take(&mut *self.state.locked()));
+        self.gateway.pool.release(self.id);
+    }
+
+    /// A modern host can only be asked during a call, but servers ask for roots as they start.
+    /// Hosts answer with the folder that they launch their servers in, so the gateway can too.
+    fn presumed_roots(&self) -> Option<Json> {
+        let project = &self.gateway.config().locations.project;
+        let uri = url::Url::from_file_path(project).ok().filter(|_| self.kind == HostKind::Sole)?;
+        Some(json!({"roots": [{"uri": uri.as_str()}]}).into())
+    }
+}
+
+impl Owner for Host {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn is_sole(&self) -> bool {
+        self.kind == HostKind::Sole
+    }
+
+    fn backlog(&self) -> Arc<Backlog> {
+        self.outbox.backlog().clone()
+    }
+
+    fn notify(&self, notification: Notification) {
+        // A modern host is sent nothing that it did not ask for.
+        if let Some(client) = self.client().filter(|client| !client.version.is_modern())
+            && is_wanted(&notification, &client, self.log_level())
+        {
+            self.outbox.offer(Message::Notification(notification));
+        }
+    }
+
+    fn ask(self: Arc<Self>, question: Question) {
+        let Some(client) = self.client() else { return };
+        let (method, params) = (&question.request.method, &question.request.params);
+        match client.check_can_answer(method, params) {
+            Err(refusal) => question.answer(Err(refusal)),
+            Ok(()) if !client.version.is_modern() => {
+                self.clone().relay_question(self.outbox.clone(), question)
+            }
+            Ok(()) => {
+                let roots = self.presumed_roots().filter(|_| method == "roots/list");
+                let refusal = || RpcError::internal("The host can only be asked during a call");
+                question.answer(roots.ok_or_else(refusal));
+            }
+        }
+    }
+}
+
+struct Withdrawal<'a> {
+    host: &'a Host,
+    sink: &'a Outbox,
+    id: u64,
+}
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        if self.host.state.locked().questions.remove(&self.id).is_some() {
+            let params = Object::new().with("requestId", self.id);
+            self.sink.offer(Message::notification("notifications/cancelled", params));
+        }
+    }
+}
+
+impl Caller {
+    /// A caller with nothing to be told or asked, for commands in the shell.
+    pub fn local(gateway: &Arc<Gateway>, client: Client) -> Self {
+        let (sink, _) = Outbox::new(Arc::default());
+        let host = Host::new(gateway.clone(), HostKind::Sole, sink.clone());
+        Self {
+            host,
+            client: client.into(),
+            request_id: Json::NULL,
+            sink,
+            log_level: None,
+            headers: None,
+        }
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.host.gateway
+    }
+
+    pub fn requester(&self) -> Requester {
+        let owner = self.host.session().map(|_| self.host.clone() as Arc<dyn Owner>);
+        Requester { client: self.client.clone(), owner }
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.gateway().catalog(self.client.abilities)
+    }
+
+    /// The catalog, after a bounded wait for those of the `needed` servers that it lacks.
+    pub async fn settled_catalog(&self, needed: impl Fn(&Server) -> bool) -> Arc<Catalog> {
+        self.gateway().pool.settle(&self.requester(), needed).await;
+        self.catalog()
+    }
+
+    pub(super) fn notify(&self, notification: Notification) {
+        if is_wanted(&notification, &self.client, self.log_level.or_else(|| self.host.log_level()))
+        {
+            self.sink.offer(Message::Notification(notification));
+        }
+    }
+}
+
+/// Without a level, a legacy host gets every log message and a modern one gets none.
+fn is_wanted(notification: &Notification, client: &Client, least: Option<LogLevel>) -> bool {
+    let level = || notification.params.get("level").and_then(Json::decode::<LogLevel>);
+    match (notification.method.as_str(), least) {
+        ("notifications/message", Some(least)) => level().is_none_or(|level| level >= least),
+        ("notifications/message" | "notifications/elicitation/complete", _) => {
+            !client.version.is_modern()
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,114 @@
+//! The few tools that stand for all the others, and what the model is told about them.
+//!
+//! Their text depends on the config alone. It is the same whether the cache is warm or cold,
+//! needs nothing to be read, and so never spoils a host's prompt cache.
+
+use indexmap::IndexSet;
+use serde_json::json;
+
+use super::Caller;
+use crate::config::{Config, Expose};
+use crate::data::{CATEGORIES, OTHER_CATEGORY};
+use crate::wire::Json;
+
+pub const FIND_TOOLS: &str = "find_tools";
+pub const CALL_TOOL: &str = "call_tool";
+pub const CALL_READ_TOOL: &str = "call_read_tool";
+
+/// Claude Code cuts descriptions and instructions at this many characters.
+const MAX_TEXT_BYTES: usize = 2048;
+/// What the categories and the servers may each take of that.
+const CATEGORY_BYTES: usize = 900;
+const SERVER_BYTES: usize = 700;
+
+pub fn definitions(config: &Config) -> Vec<Json> {
+    let call_schema = json!({
+        "type": "object",
+        "properties": {
+            "tool": {"type": "string", "description": "Its name, from find_tools"},
+            "arguments": {"type": "object", "additionalProperties": true, "description": "As its inputSchema says"},
+        },
+        "required": ["tool"],
+    });
+    let find = json!({
+        "name": FIND_TOOLS,
+        "description": format!(
+            "Finds tools, with their input schemas, to run with {CALL_TOOL}. Look here before \
+             deciding that something cannot be done. Search by keywords, or browse a category or \
+             a server; with no arguments, lists the categories.\n{}",
+            index(config)
+        ),
+        "inputSchema": {
+            "type": "object",
+            "properties": {
+                "query": {"type": "string", "description": "Keywords for one action, such as \"create pull request\", or a tool's name"},
+                "category": {"type": "string"},
+                "server": {"type": "string"},
+                "limit": {"type": "integer"},
+                "cursor": {"type": "string", "description": "nextCursor of the page before"},
+            },
+        },
+        "annotations": {"readOnlyHint": true, "openWorldHint": false},
+    });
+    let call = json!({
+        "name": CALL_TOOL,
+        "description": format!("Runs any tool that {FIND_TOOLS} gave."),
+        "inputSchema": call_schema,
+    });
+    let call_read = json!({
+        "name": CALL_READ_TOOL,
+        "description": format!("Runs a tool that {FIND_TOOLS} marked readOnly, and refuses any other. Prefer it for those."),
+        "inputSchema": call_schema,
+        "annotations": {"readOnlyHint": true},
+    });
+    [find, call, call_read].map(Json::from).into()
+}
+
+/// Codex shows only the first 250 characters until a tool is loaded, so those carry the point.
+pub fn instructions(caller: &Caller) -> Option<String> {
+    let config = caller.gateway().config();
+    if config.expose == Expose::Lazy {
+        let lead = format!("Search with {FIND_TOOLS}, then run a result with {CALL_TOOL}.");
+        return Some(format!("{lead}\n{}", index(&config)));
+    }
+    // With no `find_tools` to bring them, the servers' own instructions come here.
+    let catalog = caller.catalog();
+    let labelled = catalog.sources.iter().filter_map(|source| {
+        Some(format!(
+            "## {}\n{}",
+            source.server.name,
+            source.schemas.instructions.as_ref()?.text()?
+        ))
+    });
+    Some(labelled.collect::<Vec<_>>().join("\n\n")).filter(|text| !text.is_empty())
+}
+
+/// Names every category that can occur: all the standard ones, unless each server has its own.
+fn index(config: &Config) -> String {
+    let servers = || config.enabled_servers();
+    let mut categories: IndexSet<_> =
+        servers().flat_map(|server| server.given_categories()).collect();
+    if servers().any(|server| server.category.is_none()) {
+        categories.extend(CATEGORIES.keys().map(String::as_str).chain([OTHER_CATEGORY]));
+    }
+    let index = format!(
+        "Servers: {}.\nCategories: {}.",
+        within(SERVER_BYTES, servers().map(|server| server.name.as_str()).collect()),
+        within(CATEGORY_BYTES, categories.into_iter().collect()),
+    );
+    debug_assert!(index.len() < MAX_TEXT_BYTES - 300);
+    index
+}
+
+fn within(budget: usize, names: Vec<&str>) -> String {
+    let mut used = 0;
+    let fitting = names.iter().take_while(|name| {
+        used += Json::from(**name).size();
+        used <= budget
+    });
+    match fitting.count() {
+        _ if names.is_empty() => "none".into(),
+        count if count == names.len() => names.join(", "),
+        count => format!("{} and {} more", names[..count].join(", "), names.len() - count),
+    }
+}

@@ -1,0 +1,200 @@
+//! Carries one request to a server and its outcome back.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Caller, bridge, tasks};
+use crate::problem::{Cause, Problem};
+use crate::protocol::{Client, translate};
+use crate::upstream::{Event, Exchange, Failure, Lease, Question, Server};
+use crate::wire::{Object, Reply, RpcError};
+
+pub struct Outgoing<'a> {
+    pub server: &'a Arc<Server>,
+    pub method: &'a str,
+    pub params: Object,
+    /// For a modern server over HTTP.
+    pub headers: HeaderMap,
+    /// Whether a legacy server only runs it as a task.
+    pub needs_task: bool,
+}
+
+/// A request that a server is working on.
+pub struct Call {
+    pub lease: Lease,
+    pub exchange: Exchange,
+}
+
+/// What ends a stretch of waiting on a call.
+pub enum Turn {
+    Ended(Result<Reply, Failure>),
+    /// A legacy server has a question, which a modern host must get as a result.
+    Asks(Question),
+}
+
+/// Relays a request whose failure is best told as a JSON-RPC error.
+pub async fn request(caller: &Caller, server: &Arc<Server>, method: &str, params: Object) -> Reply {
+    let outgoing =
+        Outgoing { server, method, params, headers: HeaderMap::new(), needs_task: false };
+    let outcome = send(caller, outgoing).await;
+    outcome.unwrap_or_else(|failure| Err(RpcError::internal(explain(server, &failure))))
+}
+
+/// A failure in words that a model can act on.
+pub fn explain(server: &Server, Failure { problem, may_have_run }: &Failure) -> String {
+    let (name, Problem { detail, hint, .. }) = (&server.name, problem);
+    if *may_have_run {
+        format!(
+            "The server `{name}` failed during the call: {detail}\nThe outcome is unknown: the \
+             call may have taken effect, so it was not repeated. {hint}"
+        )
+    } else {
+        format!("The server `{name}` is unavailable: {detail}\n{hint}")
+    }
+}
+
+pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Failure> {
+    let mut call = match bridge::resume(caller, &outgoing) {
+        Some(Ok(call)) => call,
+        Some(Err(reply)) => return Ok(reply),
+        None => open(caller, &outgoing, outgoing.params.clone()).await?,
+    };
+    let (mut rounds, mut has_retried) = (0, false);
+    let mut params = None;
+    loop {
+        let version = call.lease.link.version;
+        let reply = match wait(caller, &mut call).await {
+            Turn::Asks(question) => return Ok(bridge::park(caller, &outgoing, call, question)),
+            Turn::Ended(Ok(reply)) => reply,
+            // It found the connection gone or the session expired, and was never delivered.
+            Turn::Ended(Err(failure))
+                if !failure.may_have_run
+                    && !has_retried
+                    && call.lease.link.connection.spent.is_cancelled() =>
+            {
+                has_retried = true;
+                let params = params.clone().unwrap_or_else(|| outgoing.params.clone());
+                call = Box::pin(open(caller, &outgoing, params)).await?;
+                continue;
+            }
+            Turn::Ended(Err(failure)) => return Err(failure),
+        };
+        let host = caller.client.version;
+        match (&reply, version.is_modern(), host.is_modern()) {
+            (Ok(result), true, false) => {
+                if let Some(questions) = translate::questions_in(result) {
+                    rounds += 1;
+                    let answering = bridge::answer(caller, &outgoing, questions, rounds);
+                    let answered = match Box::pin(answering).await {
+                        Ok(answered) => params.insert(answered).clone(),
+                        Err(error) => return Ok(Err(error)),
+                    };
+                    call = Box::pin(open(caller, &outgoing, answered)).await?;
+                    continue;
+                }
+            }
+            (Err(error), false, true) => {
+                if let Some(visits) = bridge::required_visits(caller, &outgoing, error) {
+                    return Ok(Ok(visits));
+                }
+            }
+            _ => {}
+        }
+        if let Some(awaiting) = tasks::await_result(&outgoing, &call.lease, caller, &reply) {
+            call.exchange = awaiting;
+            continue;
+        }
+        let reply = reply.map(|result| tasks::publish(caller, call.lease, result));
+        return Ok(translate::reply(reply, outgoing.method, version, host));
+    }
+}
+
+async fn open(
+    caller: &Caller,
+    outgoing: &Outgoing<'_>,
+    mut params: Object,
+) -> Result<Call, Failure> {
+    let lease = caller.gateway().pool.lease(outgoing.server, &caller.requester()).await?;
+    lease.note_call();
+    let link = &lease.link;
+    let level = caller.log_level.or_else(|| caller.host.log_level());
+    if let Some(level) = level {
+        Box::pin(link.log_from(level)).await;
+    }
+    let client = client_for(caller, outgoing.server);
+    translate::request(&mut params, &client, level, link.version);
+    if link.version.is_modern() && !Arc::ptr_eq(&client, &caller.client) {
+        translate::stamp(&mut params, &client, link.version);
+    }
+    if tasks::is_run_for_host(outgoing, &lease) {
+        params.set("task", Object::new());
+    }
+    if let Some(backlog) = link.connection.transport.backlog().filter(|backlog| backlog.is_full()) {
+        let room = link.connection.spent.run_until_cancelled(backlog.room());
+        let limit = outgoing.server.config().timeout;
+        Box::pin(tokio::time::timeout(limit, room)).await.map_err(|_| {
+            Problem::new(Cause::TimedOut, "it has stopped reading its input", "Restart it.")
+        })?;
+    }
+    let headers =
+        if link.version.is_modern() { outgoing.headers.clone() } else { HeaderMap::new() };
+    let exchange = link.connection.open(outgoing.method, params, Some(caller.host.id), headers);
+    Ok(Call { lease, exchange })
+}
+
+/// The caller as this server may know it.
+pub fn client_for(caller: &Caller, server: &Server) -> Arc<Client> {
+    if server.config().forward_roots {
+        caller.client.clone()
+    } else {
+        caller.client.without_roots().into()
+    }
+}
+
+/// Passes on progress, logs and questions until the call needs more than that. Progress and an
+/// open question both put off its deadline, up to a cap.
+async fn wait(caller: &Caller, call: &mut Call) -> Turn {
+    let (config, began) = (call.lease.server().config(), Instant::now());
+    let cap = began + config.max_timeout;
+    let next_deadline = || cap.min(Instant::now() + config.timeout);
+    let mut deadline = std::pin::pin!(sleep_until(cap.min(began + config.timeout)));
+    loop {
+        tokio::select! {
+            biased;
+            event = call.exchange.next() => match event {
+                Event::Ended(outcome) => return Turn::Ended(outcome),
+                Event::Notification(notification) => {
+                    if notification.method == "notifications/progress" {
+                        deadline.as_mut().reset(next_deadline());
+                    }
+                    caller.notify(notification);
+                }
+                Event::Question(question) => {
+                    let (method, params) = (&question.request.method, &question.request.params);
+                    let checks = [&caller.client, &call.lease.link.client];
+                    match checks.iter().try_for_each(|client| client.check_can_answer(method, params)) {
+                        Err(refusal) => question.answer(Err(refusal)),
+                        Ok(()) if caller.client.version.is_modern() => return Turn::Asks(question),
+                        Ok(()) => caller.host.clone().relay_question(caller.sink.clone(), question),
+                    }
+                }
+            },
+            () = &mut deadline => {
+                let (limit, key) = match deadline.deadline() {
+                    at if at == cap => (config.max_timeout, "maxTimeout"),
+                    _ if caller.host.is_being_asked() => {
+                        deadline.as_mut().reset(next_deadline());
+                        continue;
+                    }
+                    _ => (config.timeout, "timeout"),
+                };
+                let detail = format!("it timed out after {}", humantime::format_duration(limit));
+                let hint = format!("Raise its `{key}` if it needs longer.");
+                let problem = Problem::new(Cause::TimedOut, detail, hint);
+                return Turn::Ended(Err(Failure { problem, may_have_run: true }));
+            }
+        }
+    }
+}

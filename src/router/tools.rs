@@ -1,0 +1,165 @@
+//! `tools/call`: the one place where a name becomes a tool and is checked.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use super::dispatch::Dispatch;
+use super::meta_tools::{CALL_READ_TOOL, CALL_TOOL, FIND_TOOLS};
+use super::relay::{self, Outgoing};
+use super::{Caller, find, resources};
+use crate::catalog::{Catalog, Lookup, Tool, could_name};
+use crate::protocol::{self, headers};
+use crate::upstream::{Failure, Server};
+use crate::wire::{Json, Object, Reply, RpcError, code};
+
+/// Why a call did not reach a tool, or got nothing back from it.
+pub enum Refusal {
+    /// The name is wrong or not allowed.
+    NoSuchTool(String),
+    /// Something that the model should read and can act on.
+    Failed(String),
+    Protocol(RpcError),
+}
+
+pub async fn call(caller: &Caller, params: Object) -> Reply {
+    let name = params.text("name").ok_or_else(|| RpcError::invalid_params("`name` is missing"))?;
+    let is_direct = !matches!(&*name, CALL_TOOL | CALL_READ_TOOL);
+    let outcome =
+        match (!is_direct).then(|| Dispatch::new(&params, name == CALL_READ_TOOL)).transpose() {
+            _ if name == FIND_TOOLS => Box::pin(find::call(caller, &params)).await,
+            Ok(dispatch) => {
+                let name = dispatch.as_ref().map_or(&*name, |dispatch| &dispatch.tool);
+                run(caller, name, &params, dispatch.as_ref()).await
+            }
+            Err(refusal) => Err(refusal),
+        };
+    match outcome {
+        Ok(result) => Ok(result),
+        Err(Refusal::Protocol(error)) => Err(error),
+        Err(Refusal::NoSuchTool(text)) if is_direct => Err(RpcError::invalid_params(text)),
+        Err(Refusal::NoSuchTool(text) | Refusal::Failed(text)) => {
+            Ok(caller.own_result("tools/call", protocol::text_result(&text).with("isError", true)))
+        }
+    }
+}
+
+async fn run(
+    caller: &Caller,
+    name: &str,
+    params: &Object,
+    dispatch: Option<&Dispatch>,
+) -> Result<Json, Refusal> {
+    let mut catalog = caller.catalog();
+    if catalog.tools().get(name).is_none() {
+        catalog = Box::pin(catalog_with(caller, name)).await?;
+    }
+    let mut may_relist = true;
+    loop {
+        let tool = resolve(caller, &catalog, name)?;
+        let outgoing = prepare(caller, tool, params.clone(), dispatch)?;
+        let server = outgoing.server;
+        let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
+        let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
+        // A server that has just started may no longer be what the cache said.
+        let current = caller.catalog();
+        if !Arc::ptr_eq(&current, &catalog) {
+            catalog = current;
+            continue;
+        }
+        match relay::send(caller, outgoing).await.map_err(|failure| failed(server, &failure))? {
+            Ok(result) => return Ok(resources::publish_links(caller, &tool.item.source, result)),
+            // Its schema names other headers now. It refused the call, so nothing has run.
+            Err(error)
+                if error.code() == code::HEADER_MISMATCH && std::mem::take(&mut may_relist) =>
+            {
+                Box::pin(lease.refresh()).await;
+            }
+            Err(error) => return Err(Refusal::Protocol(error)),
+        }
+        catalog = caller.catalog();
+    }
+}
+
+/// A catalog that has `name` if any server does. A name with a prefix waits for that server
+/// alone; a bare one could be anybody's.
+pub async fn catalog_with(caller: &Caller, name: &str) -> Result<Arc<Catalog>, Refusal> {
+    let servers = caller.gateway().pool.servers();
+    let mut owners: Vec<_> =
+        servers.iter().filter(|server| could_name(&server.name, name)).collect();
+    if owners.is_empty() {
+        return Ok(caller.settled_catalog(|_| true).await);
+    }
+    owners.retain(|server| server.schemas(caller.client.abilities).is_none());
+    for server in owners {
+        let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
+        lease.map_err(|problem| failed(server, &problem.into()))?;
+    }
+    Ok(caller.catalog())
+}
+
+fn resolve<'a>(caller: &Caller, catalog: &'a Catalog, name: &str) -> Result<&'a Tool, Refusal> {
+    let tools = catalog.tools();
+    Err(Refusal::NoSuchTool(match tools.look_up(name) {
+        Lookup::Found(tool @ Tool { refusal: None, .. }) => return Ok(tool),
+        Lookup::Found(Tool { refusal: Some(reason), item, .. }) => {
+            format!("The tool `{}` cannot be used: {reason}.", item.name)
+        }
+        Lookup::Ambiguous(names) => {
+            format!("Several servers have `{name}`. Use one of: {}.", names.join(", "))
+        }
+        Lookup::Unknown => {
+            let disabled =
+                catalog.config.servers.iter().find(|it| !it.enabled && could_name(&it.name, name));
+            let advice = match (disabled, &tools.near(name)[..]) {
+                (Some(server), _) => format!("The server `{}` is disabled.", server.name),
+                (None, []) => find::advice(caller, catalog),
+                (None, near) => format!("Did you mean {}?", near.join(" or ")),
+            };
+            format!("Unknown tool `{name:.200}`. {advice}")
+        }
+    }))
+}
+
+fn prepare<'a>(
+    caller: &Caller,
+    tool: &'a Tool,
+    mut params: Object,
+    dispatch: Option<&Dispatch>,
+) -> Result<Outgoing<'a>, Refusal> {
+    let mut mirrored = HeaderMap::new();
+    match (dispatch, &caller.headers) {
+        (Some(dispatch), _) => params.set("arguments", dispatch.arguments_for(tool)?),
+        (None, Some(sent)) => {
+            tool.mirrored
+                .iter()
+                .try_for_each(|it| it.check(sent, &params))
+                .map_err(Refusal::Protocol)?;
+            let own = sent
+                .iter()
+                .filter(|(name, _)| name.as_str().starts_with(headers::PARAMETER_PREFIX));
+            mirrored.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        }
+        (None, None) => {}
+    }
+    for (name, value) in tool.mirrored.iter().filter_map(|it| it.header_for(&params)) {
+        mirrored.insert(name, value);
+    }
+    params.set("name", &tool.item.own_name);
+    let (server, needs_task) = (&tool.item.source.server, tool.needs_task);
+    Ok(Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task })
+}
+
+fn failed(server: &Server, failure: &Failure) -> Refusal {
+    Refusal::Failed(relay::explain(server, failure))
+}
+
+impl From<Refusal> for RpcError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoSuchTool(text) => Self::invalid_params(text),
+            Refusal::Failed(text) => Self::internal(text),
+            Refusal::Protocol(error) => error,
+        }
+    }
+}

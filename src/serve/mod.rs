@@ -1,0 +1,4 @@
+//! Being an MCP server: the transports that hosts connect by.
+
+mod session;
+pub mod stdio;

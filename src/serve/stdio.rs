@@ -1,0 +1,50 @@
+//! Serving one host over standard input and output.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{sleep, timeout};
+
+use super::session::Session;
+use crate::platform;
+use crate::router::{Gateway, Host, HostKind};
+use crate::wire::{LineReader, Outbox, write_lines};
+
+/// How long calls in flight get to finish once the host has closed its end.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// How long the host gets to read the last replies.
+const FLUSH_TIME: Duration = Duration::from_secs(5);
+
+/// Serves until the input ends, the output closes or the process is told to stop.
+pub async fn serve(gateway: Arc<Gateway>) {
+    let termination = platform::termination().shared();
+    let (outbox, queue) = Outbox::new(Arc::default());
+    let writer = tokio::spawn(write_lines(queue, platform::stdout())).map(drop).shared();
+    let session = Session::new(Host::new(gateway.clone(), HostKind::Sole, outbox.clone()));
+    let backlog = outbox.backlog().clone();
+
+    // A task of its own, so that a message wakes this alone and not all that is selected below.
+    let mut reader = tokio::spawn({
+        let session = session.clone();
+        async move {
+            let mut lines = LineReader::new(platform::stdin());
+            while let Some(incoming) = lines.next().await {
+                session.receive(incoming, &outbox, None).await;
+                outbox.backlog().room().await;
+            }
+        }
+    });
+    let interrupted = futures_util::future::select(termination, writer).map(drop).shared();
+    tokio::select! {
+        _ = &mut reader => {}
+        () = interrupted.clone() => reader.abort(),
+    }
+    session.close(timeout(DRAIN_TIME, interrupted.clone()).map(drop)).await;
+    let flushed = async {
+        while backlog.bytes() > 0 && interrupted.clone().now_or_never().is_none() {
+            sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let _ = tokio::join!(timeout(FLUSH_TIME, flushed), gateway.pool.shut_down());
+}

@@ -1,0 +1,27 @@
+//! The servers behind the gateway: starting them, talking to them, and remembering their lists.
+//!
+//! From the bottom up: a transport carries messages; a [`Connection`] matches them to calls; a
+//! [`Link`] is a connection after its handshake; an `Instance` starts one on demand and stops it
+//! when idle; the [`Pool`] decides which instance serves whom.
+
+mod backoff;
+mod cache;
+mod connection;
+mod exchange;
+mod handshake;
+mod instance;
+mod link;
+mod pool;
+mod schemas;
+mod server;
+mod topics;
+mod transport;
+
+pub use connection::Connection;
+pub use exchange::{Event, Exchange, Failure, Question};
+pub use instance::{Lease, Owner, Subscription};
+pub use link::Link;
+pub use pool::{Pool, Requester};
+pub use schemas::Schemas;
+pub use server::Server;
+pub use topics::Topic;

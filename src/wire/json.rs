@@ -1,0 +1,323 @@
+//! JSON that is never decoded, so it cannot be altered by accident.
+//!
+//! Key order, number spellings, lone surrogates and any depth of nesting survive, because a
+//! value is only ever a slice of the message that it arrived in.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// Exactly one valid JSON value, in UTF-8, on one line. Cloning is cheap.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Json(Bytes);
+
+/// The members of one JSON object, in order, with their values still undecoded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Object(Vec<(Json, Json)>);
+
+/// Why some bytes are not JSON. It never quotes them, since they may hold a secret.
+#[derive(Clone, Debug)]
+pub struct InvalidJson(String);
+
+impl Json {
+    pub const NULL: Self = Self(Bytes::from_static(b"null"));
+    pub const EMPTY_OBJECT: Self = Self(Bytes::from_static(b"{}"));
+
+    /// Validates `bytes` in one pass, without copying them unless they span several lines.
+    pub fn parse(bytes: Bytes) -> Result<Self, InvalidJson> {
+        let text = simdutf8::basic::from_utf8(&bytes)
+            .map_err(|_| InvalidJson("it is not UTF-8".into()))?
+            .trim_start_matches('\u{feff}')
+            .trim_matches([' ', '\t', '\r', '\n']);
+        let value = sonic_rs::get_from_str(text, WHOLE).map_err(|error| {
+            InvalidJson(format!("the JSON is invalid at byte {}", error.offset()))
+        })?;
+        if value.as_raw_str().len() != text.len() {
+            return Err(InvalidJson("text follows the JSON value".into()));
+        }
+        // In valid JSON a raw line break can only be padding, and both stdio and SSE forbid it.
+        if memchr::memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
+            return Ok(Self(text.replace(['\n', '\r'], " ").into()));
+        }
+        Ok(Self(bytes.slice_ref(text.as_bytes())))
+    }
+
+    /// Encodes a value that the gateway made itself.
+    pub fn of(value: impl Serialize) -> Self {
+        Self(serde_json::to_vec(&value).expect("the gateway's own values serialize").into())
+    }
+
+    pub fn array_of(items: impl IntoIterator<Item = Json>) -> Self {
+        let mut bytes = vec![b'['];
+        for item in items {
+            if bytes.len() > 1 {
+                bytes.push(b',');
+            }
+            bytes.extend_from_slice(&item.0);
+        }
+        bytes.push(b']');
+        Self(bytes.into())
+    }
+
+    /// The value as it was written.
+    #[expect(unsafe_code, reason = "validating megabytes again would double the relay's cost")]
+    pub fn raw(&self) -> &str {
+        // SAFETY: every constructor checks or produces UTF-8, and slices end at JSON tokens.
+        unsafe { std::str::from_utf8_unchecked(&self.0) }
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.raw() == "null"
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.raw() == "true"
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.raw().starts_with('{')
+    }
+
+    pub fn is_number(&self) -> bool {
+        matches!(self.0[0], b'-' | b'0'..=b'9')
+    }
+
+    /// Whether `needle` occurs anywhere in the raw text: a cheap way to skip a closer look.
+    pub fn mentions(&self, needle: &str) -> bool {
+        memchr::memmem::find(&self.0, needle.as_bytes()).is_some()
+    }
+
+    /// The content of a string. Lone surrogates read as U+FFFD.
+    pub fn text(&self) -> Option<Cow<'_, str>> {
+        let content = self.raw().strip_prefix('"')?.strip_suffix('"')?;
+        if !content.contains('\\') {
+            return Some(content.into());
+        }
+        let decoded = sonic_rs::Deserializer::from_str(self.raw()).utf8_lossy().deserialize();
+        decoded.ok().map(Cow::Owned)
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.raw()).ok()
+    }
+
+    pub fn object(&self) -> Option<Object> {
+        self.is_object().then(|| {
+            let mut children = self.children();
+            let mut members = Vec::with_capacity(4);
+            members.extend(std::iter::from_fn(|| children.next().zip(children.next())));
+            Object(members)
+        })
+    }
+
+    /// The items of an array; none for any other value.
+    pub fn items(&self) -> impl Iterator<Item = Json> + use<> {
+        let array = if self.raw().starts_with('[') { self } else { &Self::EMPTY_OBJECT };
+        array.children()
+    }
+
+    pub fn get(&self, key: &str) -> Option<Json> {
+        self.object()?.remove(key)
+    }
+
+    /// Follows `path` through nested objects.
+    pub fn at(&self, path: &[impl AsRef<str>]) -> Option<Json> {
+        path.iter().try_fold(self.clone(), |value, key| value.get(key.as_ref()))
+    }
+
+    /// A copy in which `edit` has changed this object. Other values stay as they are.
+    pub fn edited(&self, edit: impl FnOnce(&mut Object)) -> Json {
+        self.object().map_or_else(
+            || self.clone(),
+            |mut object| {
+                edit(&mut object);
+                object.into()
+            },
+        )
+    }
+
+    /// The values directly inside this container; for an object, keys and values in turn.
+    #[expect(unsafe_code, reason = "validating megabytes again would double the relay's cost")]
+    fn children(&self) -> impl Iterator<Item = Json> + use<> {
+        let (container, mut position) = (self.clone(), 1);
+        std::iter::from_fn(move || {
+            let is_separator = |c| matches!(c, ' ' | '\t' | ',' | ':');
+            let rest = container.raw()[position..].trim_start_matches(is_separator);
+            if rest.starts_with([']', '}']) {
+                return None;
+            }
+            let length = if rest.starts_with(['"', '{', '[']) {
+                // SAFETY: `rest` starts with a value inside JSON that has been validated.
+                unsafe { sonic_rs::get_from_str_unchecked(rest, WHOLE) }.ok()?.as_raw_str().len()
+            } else {
+                rest.find([' ', '\t', ',', ']', '}'])?
+            };
+            let start = container.size() - rest.len();
+            position = start + length;
+            Some(Json(container.0.slice(start..position)))
+        })
+    }
+}
+
+/// The empty path, which selects the first value in the input.
+const WHOLE: [usize; 0] = [];
+
+impl Object {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The last member called `key`, which is the one that most JSON parsers keep.
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.0.iter().rev().find(|(name, _)| is_key(name, key)).map(|(_, value)| value)
+    }
+
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.text()
+    }
+
+    /// The member called `key` as an object, which is empty if there is none.
+    pub fn child(&self, key: &str) -> Object {
+        self.get(key).and_then(Json::object).unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
+        self.0.iter().map(|(name, value)| (name.text().unwrap_or_default(), value))
+    }
+
+    /// Sets a member in place, or appends it.
+    ///
+    /// Repeats of the key are dropped in any letter case, because Go's parser ignores case: a
+    /// server must not be able to read a different tool name from the one that was checked.
+    pub fn set(&mut self, key: &str, value: impl Into<Json>) {
+        let mut value = Some(value.into());
+        self.0.retain_mut(|(name, old)| {
+            if is_key(name, key) {
+                return value.take().map(|value| *old = value).is_some();
+            }
+            !name.text().is_some_and(|name| name.eq_ignore_ascii_case(key))
+        });
+        self.0.extend(value.map(|value| (key.into(), value)));
+    }
+
+    /// Appends a member to an object that is being built.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
+        self.0.push((key.into(), value.into()));
+        self
+    }
+
+    #[must_use]
+    pub fn with_some(self, key: &str, value: Option<impl Into<Json>>) -> Self {
+        match value {
+            Some(value) => self.with(key, value),
+            None => self,
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Json> {
+        self.0.extract_if(.., |(name, _)| is_key(name, key)).last().map(|(_, value)| value)
+    }
+
+    /// Replaces the member called `key`, if there is one, with what `change` makes of it.
+    pub fn update(&mut self, key: &str, change: impl FnOnce(&Json) -> Json) {
+        if let Some(value) = self.get(key).map(change) {
+            self.set(key, value);
+        }
+    }
+
+    /// Edits a nested object, which is created if need be and left out if it ends up empty.
+    pub fn edit_child(&mut self, key: &str, edit: impl FnOnce(&mut Object)) {
+        let mut child = self.child(key);
+        edit(&mut child);
+        if child.is_empty() {
+            self.remove(key);
+        } else {
+            self.set(key, child);
+        }
+    }
+
+    /// The number of bytes that [`Self::write`] appends, to within one.
+    pub fn size(&self) -> usize {
+        2 + self.0.iter().map(|(name, value)| name.size() + value.size() + 2).sum::<usize>()
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for (index, (name, value)) in self.0.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            out.extend_from_slice(&name.0);
+            out.push(b':');
+            out.extend_from_slice(&value.0);
+        }
+        out.push(b'}');
+    }
+}
+
+fn is_key(name: &Json, key: &str) -> bool {
+    let written = &name.0[1..name.size() - 1];
+    // An escape only ever makes the written form longer.
+    written == key.as_bytes()
+        || (written.len() > key.len()
+            && written.contains(&b'\\')
+            && name.text().is_some_and(|name| name == key))
+}
+
+impl From<Object> for Json {
+    fn from(object: Object) -> Self {
+        let mut bytes = Vec::with_capacity(object.size());
+        object.write(&mut bytes);
+        Self(bytes.into())
+    }
+}
+
+macro_rules! encoded_from {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Json {
+            fn from(value: $source) -> Self {
+                Self::of(value)
+            }
+        }
+    )*};
+}
+encoded_from!(&str, String, &String, bool, u64, usize, serde_json::Value);
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let raw: &RawValue = serde_json::from_str(self.raw()).map_err(serde::ser::Error::custom)?;
+        raw.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+        Self::parse(raw.into_string().into()).map_err(serde::de::Error::custom)
+    }
+}
+
+impl fmt::Debug for Json {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.raw())
+    }
+}
+
+impl fmt::Display for InvalidJson {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
