@@ -1,0 +1,138 @@
+//! Launching and stopping servers.
+
+use serde_json::json;
+
+use crate::assert_contains;
+use crate::support::*;
+
+#[test]
+fn a_server_gets_the_baseline_and_what_it_declares_but_no_other_secret() {
+    let more = json!({"env": {"DECLARED": 1, "TZ": null}, "inheritEnv": ["ASKED_*"], "envFile": "~/server.env"});
+    let (mut sandbox, _mock) = Sandbox::with_entry(json!({}), more);
+    sandbox.write("home/server.env", "FROM_FILE=pa$$ word\nDECLARED=loses\n");
+    for name in
+        ["https_proxy", "NODE_EXTRA_CA_CERTS", "ASKED_FOR", "TZ", "OTHER_TOKEN", "UV_PUBLISH_TOKEN"]
+    {
+        sandbox.set(name, "1");
+    }
+    let report = sandbox.call("echo");
+    let mut names: Vec<_> = report["env"].as_object().unwrap().keys().collect();
+    names.sort();
+    let expected = [
+        "ASKED_FOR",
+        "DECLARED",
+        "FROM_FILE",
+        "GATEWAY_DEPTH",
+        "HOME",
+        "NODE_EXTRA_CA_CERTS",
+        "PATH",
+        "https_proxy",
+    ];
+    assert_eq!(names, expected);
+    assert_eq!(
+        (&report["env"]["DECLARED"], &report["env"]["FROM_FILE"]),
+        (&json!("1"), &json!("pa$$ word"))
+    );
+    assert_eq!(report["cwd"], json!(sandbox.path("project")));
+}
+
+#[test]
+fn a_launcher_named_by_its_path_finds_the_interpreter_beside_it() {
+    let sandbox = Sandbox::new();
+    let mock = sandbox.mock("mock", json!({}));
+    let interpreter =
+        format!("#!/bin/sh\nexec '{}' '{}'\n", Mock::program().display(), mock.script.display());
+    sandbox.write_program("home/my tools/interpreter", &interpreter);
+    sandbox.write_program("home/my tools/launcher", "#!/usr/bin/env interpreter\n");
+    sandbox.servers(json!({"mock": {"command": "~/my tools/launcher"}}));
+    assert_eq!(sandbox.call("echo")["tool"], "echo");
+}
+
+#[test]
+fn a_flood_on_stderr_does_not_freeze_a_server() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({"stderrFlood": 1 << 20}));
+    assert_eq!(sandbox.call("echo")["tool"], "echo");
+}
+
+#[test]
+fn racing_first_calls_share_one_launch() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({"startDelay": 300}));
+    let mut host = sandbox.host();
+    let ids: Vec<_> = (0..20).map(|_| host.begin_call("mock__echo", json!({}))).collect();
+    for id in ids {
+        assert_eq!(report(&host.response(&id))["pid"], mock.launches()[0]);
+    }
+    assert_eq!(mock.launches().len(), 1);
+}
+
+#[test]
+fn a_crash_fails_the_call_with_its_cause_and_the_call_is_not_repeated() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    let mut host = sandbox.host();
+    let crash = steps(json!([{"spawnSleeper": 600}, {"stderr": "disk on fire"}, {"exit": 3}]));
+    let response = host.call("mock__write", crash);
+    assert_contains!(
+        failure(&response),
+        "`mock`",
+        "status 3",
+        "disk on fire",
+        "outcome is unknown"
+    );
+    assert_eq!(report(&host.call("echo", json!({})))["pid"], mock.launches()[1]);
+    assert_eq!(mock.received("tools/call").len(), 2);
+    assert!(!is_alive(mock.entries("sleeper")[0]["sleeper"].as_u64().unwrap()));
+}
+
+/// A server behind a wrapper, which ignores both the end of its input and SIGTERM.
+fn stubborn_grandchild() -> (Sandbox, Mock) {
+    let sandbox = Sandbox::new();
+    let mock = sandbox.mock("mock", json!({"isStubborn": true}));
+    sandbox.servers(json!({"mock": {"command": "sh", "args": ["-c", r#""$0" "$1"; true"#, Mock::program(), mock.script]}}));
+    (sandbox, mock)
+}
+
+#[test]
+fn descendants_end_with_the_gateway() {
+    std::thread::scope(|scope| {
+        for ending in ["EOF", "INT", "TERM", "HUP"] {
+            scope.spawn(move || {
+                let (sandbox, mock) = stubborn_grandchild();
+                let mut host = sandbox.host();
+                report(&host.call("mock__echo", json!({})));
+                if ending != "EOF" {
+                    signal(host.process().id().into(), ending);
+                    until("the exit", || host.process().try_wait().unwrap().is_some());
+                }
+                assert_eq!(host.close(), Some(0));
+                until(ending, || !is_alive(mock.launches()[0]));
+            });
+        }
+    });
+}
+
+#[test]
+fn doctor_leaves_nothing_behind_even_when_interrupted() {
+    let (sandbox, mock) = stubborn_grandchild();
+    sandbox.succeed(&["doctor"]);
+    until("the end", || !is_alive(mock.launches()[0]));
+
+    mock.rewrite(json!({"isStubborn": true, "startDelay": 600_000}));
+    let mut doctor = sandbox.command(&["doctor"]).spawn().unwrap();
+    let pid = eventually("the launch", || mock.launches().get(1).copied());
+    signal(doctor.id().into(), "INT");
+    assert_eq!(doctor.wait().unwrap().code(), Some(130));
+    until("the end", || !is_alive(pid));
+}
+
+#[test]
+fn a_gateway_that_launches_itself_stops_early_and_says_why() {
+    let sandbox = Sandbox::new();
+    let wrapper = r#"echo >> launches; [ "$(wc -l < launches)" -le 3 ] && exec "$0" serve"#;
+    sandbox.servers(
+        json!({"loop": {"command": "sh", "args": ["-c", wrapper, env!("CARGO_BIN_EXE_gateway")]}}),
+    );
+    let mut host = sandbox.host();
+    let inner = json!({"tool": "loop__find_tools", "arguments": {}});
+    assert_contains!(text(&host.dispatch("loop__call_tool", inner)), "launching itself");
+    assert_eq!(sandbox.read("project/launches").lines().count(), 2);
+}

@@ -1,0 +1,93 @@
+//! Drives the real binary, in a folder of its own, with a client that shares none of its code.
+
+mod host;
+mod mock;
+mod sandbox;
+
+use std::time::{Duration, Instant};
+
+pub use host::{Era, Host};
+pub use mock::Mock;
+pub use sandbox::Sandbox;
+use serde_json::{Value, json};
+
+/// Only ever reached by a test that is failing.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits for something that happens in another process.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "never saw: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// A zombie counts as gone: in a container nothing may be there to reap it.
+pub fn is_alive(pid: u64) -> bool {
+    let listing =
+        std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output();
+    listing.unwrap().stdout.trim_ascii().first().is_some_and(|&state| state != b'Z')
+}
+
+pub fn signal(pid: u64, name: &str) {
+    let killing =
+        std::process::Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status();
+    assert!(killing.unwrap().success());
+}
+
+/// The arguments of a call that makes the mock take these steps.
+pub fn steps(steps: Value) -> Value {
+    json!({"steps": steps})
+}
+
+pub fn tool(name: &str) -> Value {
+    json!({"name": name, "inputSchema": {"type": "object"}})
+}
+
+/// The text of a response to `tools/call`.
+#[track_caller]
+pub fn text(response: &Value) -> &str {
+    response["result"]["content"][0]["text"]
+        .as_str()
+        .unwrap_or_else(|| panic!("no text in {response}"))
+}
+
+/// The JSON in that text: the mock's report, or what `find_tools` found.
+#[track_caller]
+pub fn report(response: &Value) -> Value {
+    serde_json::from_str(text(response)).unwrap_or_else(|_| panic!("no report in {response}"))
+}
+
+/// What a call that should have failed says, as a result or as an error.
+#[track_caller]
+pub fn failure(response: &Value) -> &str {
+    response["error"]["message"].as_str().unwrap_or_else(|| {
+        assert_eq!(response["result"]["isError"], true, "{response}");
+        text(response)
+    })
+}
+
+/// One member of each item of an array.
+#[track_caller]
+pub fn pluck<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
+    let items = items.as_array().unwrap_or_else(|| panic!("not an array: {items}"));
+    items.iter().map(|item| item[key].as_str().unwrap()).collect()
+}
+
+#[macro_export]
+macro_rules! assert_contains {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(assert!(text.contains($part), "{:?} is not in: {text:.3000}", $part);)+
+    }};
+}

@@ -1,0 +1,153 @@
+//! A call to any tool runs the `steps` in its arguments. Unless one of them ends the call, the
+//! result is a report of what the mock saw.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::server::{Context, Params, Reply, Server, VERSION_KEY, raw};
+
+#[derive(Default, Deserialize)]
+pub struct Arguments {
+    #[serde(default)]
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Step {
+    /// Milliseconds.
+    Sleep(u64),
+    Progress(u64),
+    /// Logs at this level.
+    Log(String),
+    /// Puts this request to the client, in its generation's way.
+    Ask(Value),
+    /// Sends a notification that belongs to no request.
+    Announce(Value),
+    SetTools(Vec<Box<RawValue>>),
+    /// Keeps a value, which every later report shows.
+    Set(Value),
+    Stderr(String),
+    Exit(i32),
+    /// Starts `sleep`, which keeps the mock's pipes open, and records its id.
+    SpawnSleeper(u32),
+    ForgetSession(bool),
+    /// Answers the next HTTP requests with these statuses.
+    FailRequests(Vec<u16>),
+    /// Sends this line and nothing more. `$ID` stands for the id, and `$PAD` for `padding` bytes.
+    Line {
+        text: String,
+        padding: Option<usize>,
+    },
+    Result(Box<RawValue>),
+    Error(Box<RawValue>),
+    /// Ends with about this many bytes of text, or of structured rows.
+    Text(usize),
+    Rows(usize),
+}
+
+pub async fn sleep(milliseconds: u64) {
+    if milliseconds > 0 {
+        tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+    }
+}
+
+pub async fn run(
+    server: &Server,
+    id: &Value,
+    raw_params: &str,
+    params: &Params,
+    context: &Context,
+) -> Option<Reply> {
+    let notify = |method: &str, params: Value| {
+        let _ = context
+            .out
+            .send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string());
+    };
+    let state = || server.state.lock().unwrap();
+    // A modern retry carries on after the step that asked.
+    let resumed = params.request_state.as_ref().map(|state| serde_json::from_str(state).unwrap());
+    let (done, mut answers): (usize, Vec<Value>) = resumed.unwrap_or_default();
+    answers.extend(params.input_responses.get("answer").cloned());
+
+    let steps = params.arguments.as_ref().map_or(&[][..], |arguments| &arguments.steps);
+    for (index, step) in steps.iter().enumerate().skip(done) {
+        match step {
+            Step::Sleep(milliseconds) => sleep(*milliseconds).await,
+            Step::Progress(progress) => {
+                notify(
+                    "notifications/progress",
+                    json!({"progressToken": params.meta["progressToken"], "progress": progress}),
+                );
+            }
+            Step::Log(level) => {
+                notify("notifications/message", json!({"level": level, "data": "noted"}))
+            }
+            Step::Ask(question) if params.meta.get(VERSION_KEY).is_some() => {
+                let state = json!([index + 1, answers]).to_string();
+                let asking = json!({"resultType": "input_required", "inputRequests": {"answer": question}, "requestState": state});
+                return Some(Ok(asking.to_string()));
+            }
+            Step::Ask(question) => {
+                let ((asker, answer), key) = (oneshot::channel(), format!("{id}/{index}"));
+                state().questions.insert(key.clone(), asker);
+                let request = json!({"jsonrpc": "2.0", "id": key, "method": question["method"], "params": question["params"]});
+                let _ = context.out.send(request.to_string());
+                let answer = answer.await.ok()?;
+                answers.push(answer.get("result").unwrap_or(&answer["error"]).clone());
+            }
+            Step::Announce(notification) => server.announce(notification),
+            Step::SetTools(tools) => state().tools = tools.iter().map(|tool| raw(tool)).collect(),
+            Step::Set(value) => state().value = value.clone(),
+            Step::Stderr(text) => eprintln!("{text}"),
+            Step::Exit(status) => std::process::exit(*status),
+            Step::SpawnSleeper(seconds) => {
+                let sleeper =
+                    tokio::process::Command::new("sleep").arg(seconds.to_string()).spawn();
+                server.record(&json!({"sleeper": sleeper.unwrap().id()}).to_string());
+            }
+            Step::ForgetSession(forget) => state().session += u32::from(*forget),
+            Step::FailRequests(statuses) => state().statuses.clone_from(statuses),
+            Step::Line { text, padding } => {
+                let line = text
+                    .replace("$ID", &id.to_string())
+                    .replace("$PAD", &"x".repeat(padding.unwrap_or(0)));
+                let _ = context.out.send(line);
+                return None;
+            }
+            Step::Result(result) => return Some(Ok(raw(result))),
+            Step::Error(error) => return Some(Err(raw(error))),
+            Step::Text(bytes) => {
+                let line =
+                    r#"The \"quick\" brown fox jumps over the lazy dog at the café, twice.\n"#;
+                let text = line.repeat(bytes.div_ceil(line.len()));
+                return Some(Ok(format!(r#"{{"content":[{{"type":"text","text":"{text}"}}]}}"#)));
+            }
+            Step::Rows(bytes) => {
+                let row = r#"{"id":48151,"name":"Ada Lovelace","score":98.25,"tags":["a","b"],"active":true,"note":null},"#;
+                let rows = row.repeat(bytes.div_ceil(row.len()));
+                return Some(Ok(format!(
+                    r#"{{"content":[],"structuredContent":{{"rows":[{rows}{{}}]}}}}"#
+                )));
+            }
+        }
+    }
+    let state = state();
+    let report = json!({
+        "tool": params.name,
+        "params": raw_params,
+        "answers": answers,
+        "value": state.value,
+        "client": state.client,
+        "headers": context.headers,
+        "pid": std::process::id(),
+        "cwd": std::env::current_dir().ok(),
+        "args": std::env::args().skip(2).collect::<Vec<_>>(),
+        "env": Value::from_iter(std::env::vars()),
+    });
+    Some(Ok(json!({"content": [{"type": "text", "text": report.to_string()}]}).to_string()))
+}
