@@ -14,6 +14,10 @@ mod catalog;
 
 mod upstream;
 
+mod oauth;
+
+mod web_client;
+
 mod config;
 
 mod data;

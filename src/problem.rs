@@ -15,8 +15,10 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
-    /// A mistake in a file or on the command line.
+    /// A mistake in a file or a name.
     Invalid,
+    /// Options that do not go together.
+    Usage,
     Untrusted,
     MissingKey,
     MissingProgram,

@@ -3,6 +3,7 @@
 mod config;
 mod doctor;
 mod export;
+mod login;
 mod output;
 mod probe;
 mod refresh;
@@ -71,6 +72,10 @@ enum Command {
     Refresh(refresh::Args),
     /// Approve this project's .gateway/ and .env
     Trust(trust::Args),
+    /// Log in to a remote server with OAuth
+    Login(login::Args),
+    /// Forget a remote server's login
+    Logout { server: String },
     /// Inspect the configuration
     #[command(subcommand)]
     Config(config::Command),
@@ -111,7 +116,7 @@ pub fn main() -> ExitCode {
         Err(Problem { cause: Cause::Stopped, .. }) => ExitCode::from(130),
         Err(problem) => {
             output::report("error", &problem);
-            ExitCode::FAILURE
+            ExitCode::from(if problem.cause == Cause::Usage { 2 } else { 1 })
         }
     }
 }
@@ -125,6 +130,8 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Tools(command) => Box::pin(tools::run(&context, command)).await,
         Command::Refresh(args) => Box::pin(refresh::run(&context, &args)).await,
         Command::Trust(args) => trust::run(&context, &args),
+        Command::Login(args) => Box::pin(login::run(&context, &args)).await,
+        Command::Logout { server } => login::log_out(&context, &server).await,
         Command::Config(command) => config::run(&context, &command),
     }
 }

@@ -157,7 +157,7 @@ async fn call(
     } else {
         blocks.iter().for_each(print_block);
     }
-    Ok(Verdict::failure_if(result.get("isError").is_some_and(|flag| flag.is_true())))
+    Ok(Verdict::failure_if(crate::protocol::is_error(&result)))
 }
 
 fn print_block(block: &Json) {

@@ -63,6 +63,8 @@ pub struct Entry {
     pub url: Option<String>,
     /// Headers to send it. An empty one is left out.
     pub headers: Option<IndexMap<String, Scalar>>,
+    /// How `gateway login` identifies itself to it. `false` never uses OAuth.
+    pub oauth: Option<OAuthChoice>,
     /// A PEM file of certificate authorities to trust beside the system's.
     pub ca_file: Option<String>,
     /// The revision of MCP to speak to it. Default: the host's generation if it can.
@@ -130,6 +132,32 @@ pub enum Transport {
 pub enum Inherit {
     All(bool),
     Named(Vec<String>),
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected false, or an object with keys such as clientId")]
+pub enum OAuthChoice {
+    Switch(bool),
+    Settings(OAuth),
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OAuth {
+    /// A client that is already registered. Default: the gateway registers one.
+    pub client_id: Option<String>,
+    /// That client's secret.
+    pub client_secret: Option<String>,
+    /// The https address of a client ID metadata document, for servers that accept one.
+    pub client_metadata_url: Option<String>,
+    /// The scopes to ask for. Default: those that the server names.
+    pub scopes: Option<Vec<String>>,
+    /// The port of the redirect address, `http://127.0.0.1:PORT/callback`.
+    pub callback_port: Option<u16>,
+    /// The whole redirect address, if the client was registered with another.
+    pub redirect_uri: Option<String>,
+    /// Lets the server send the gateway to an authorization server on a private network.
+    pub allow_private_issuer: Option<bool>,
 }
 
 /// Text, or a number or boolean that stands for its text.

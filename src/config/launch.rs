@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::environment::{self, read_env_file};
 use super::expand::Expander;
-use super::format::{Entry, Inherit, Scalar, Transport};
+use super::format::{Entry, Inherit, OAuth, OAuthChoice, Scalar, Transport};
 use super::{DEPTH_VARIABLE, Locations, Redactor, Secret};
 use crate::data::LAUNCHERS;
 use crate::files;
@@ -51,10 +51,24 @@ pub struct Remote {
     /// `None` until it is detected.
     pub transport: Option<Transport>,
     pub ca_file: Option<PathBuf>,
+    /// `None` if the entry has its own `Authorization`, or turns OAuth off.
+    pub login: Option<Box<Login>>,
+}
+
+/// How to log in to a remote server.
+#[derive(Clone, Debug)]
+pub struct Login {
+    pub server: String,
+    /// Holds its credentials. Two entries never share one, even with the same URL.
+    pub file: PathBuf,
+    /// With the secret taken out.
+    pub settings: OAuth,
+    pub client_secret: Option<Secret>,
 }
 
 /// Turns an entry into a [`Launch`].
 pub(super) struct Resolver<'a, 'b> {
+    pub name: &'a str,
     pub entry: &'a Entry,
     pub base: &'a Path,
     pub locations: &'a Locations,
@@ -90,6 +104,8 @@ impl Launch {
                     [name.as_str().as_bytes(), b":", value.as_bytes()].concat()
                 }));
                 parts.sort();
+                // What a server lists may depend on who is logged in.
+                parts.extend(remote.login.iter().map(|login| login.server.clone().into()));
                 parts.push(remote.url.expose().into());
             }
         }
@@ -253,6 +269,8 @@ impl Resolver<'_, '_> {
             }
         }
         let ca_file = self.path(&self.entry.ca_file)?;
+        let login =
+            self.login(&url)?.filter(|_| !headers.contains_key(http::header::AUTHORIZATION));
         self.expander.check()?;
         let parsed =
             url::Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -260,7 +278,37 @@ impl Resolver<'_, '_> {
             Problem::invalid("`url` is not a web address", "Start it with https:// or http://.")
         })?;
         let origin = parsed.origin().ascii_serialization();
-        Ok(Remote { url: url.into(), origin, headers, transport: self.entry.transport, ca_file })
+        Ok(Remote {
+            url: url.into(),
+            origin,
+            headers,
+            transport: self.entry.transport,
+            ca_file,
+            login,
+        })
+    }
+
+    fn login(&mut self, url: &str) -> Result<Option<Box<Login>>> {
+        let mut settings = match self.entry.oauth.clone() {
+            Some(OAuthChoice::Switch(false)) => return Ok(None),
+            Some(OAuthChoice::Settings(settings)) => settings,
+            Some(OAuthChoice::Switch(true)) | None => OAuth::default(),
+        };
+        let OAuth { client_id, client_secret, client_metadata_url, redirect_uri, .. } =
+            &mut settings;
+        for text in
+            [client_id, client_secret, client_metadata_url, redirect_uri].into_iter().flatten()
+        {
+            *text = self.expander.expand(text)?;
+        }
+        let secret = settings.client_secret.take().inspect(|it| self.redactor.note("secret", it));
+        let file = self
+            .locations
+            .state
+            .join("credentials")
+            .join(files::digest([self.name, url]) + ".json");
+        let (server, client_secret) = (self.name.into(), secret.map(Secret::from));
+        Ok(Some(Box::new(Login { server, file, settings, client_secret })))
     }
 
     fn path(&mut self, written: &Option<String>) -> Result<Option<PathBuf>> {

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use format::{Expose, Scope};
-pub use launch::{Launch, Program, Remote, Target};
+pub use launch::{Launch, Login, Program, Remote, Target};
 pub use layers::{FileInForce, Role};
 pub use locations::Locations;
 pub use secrets::{Redactor, Secret};

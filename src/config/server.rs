@@ -72,7 +72,7 @@ impl ServerConfig {
             }
             check_env_file(&entry, &base, variables)?;
             let (entry, expander, redactor) = (&entry, &mut expander, Redactor::default());
-            Resolver { entry, base: &base, locations, expander, redactor }.resolve()
+            Resolver { name: &name, entry, base: &base, locations, expander, redactor }.resolve()
         });
         let launch = match written.mistake {
             Some(mistake) => Err(mistake),

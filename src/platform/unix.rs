@@ -70,3 +70,16 @@ pub fn has_members(group: &dyn ChildWrapper) -> bool {
 pub fn shared_file_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o644))
 }
+
+/// Has the system drop a connection whose peer takes nothing for a minute.
+pub fn limit_stalls(stream: &tokio::net::TcpStream) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, 60_000);
+    let _ = rustix::net::sockopt::set_socket_keepalive(stream, true);
+}
+
+/// Whether opening a browser could show the user anything.
+pub fn has_display() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    cfg!(target_os = "macos") || ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].into_iter().any(is_set)
+}

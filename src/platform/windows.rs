@@ -30,3 +30,9 @@ pub fn has_members(_: &dyn ChildWrapper) -> bool {
 pub fn shared_file_permissions() -> Option<Permissions> {
     None
 }
+
+pub fn limit_stalls(_: &tokio::net::TcpStream) {}
+
+pub fn has_display() -> bool {
+    true
+}

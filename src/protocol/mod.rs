@@ -50,3 +50,8 @@ pub fn unguessable() -> String {
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     hex::encode(bytes)
 }
+
+/// Whether a tool's result reports that it failed.
+pub fn is_error(result: &Json) -> bool {
+    result.mentions("isError") && result.get("isError").is_some_and(|flag| flag.is_true())
+}

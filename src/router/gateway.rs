@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::bridge::ParkedCalls;
+use super::record::CallRecord;
 use super::tasks::TaskRoute;
 use crate::catalog::Catalog;
 use crate::config::Config;
@@ -16,6 +17,8 @@ const REMEMBERED_OWNERS: u64 = 50_000;
 
 type Remembered<K, V> = LazyLock<moka::sync::Cache<K, V>>;
 
+type Observer = Box<dyn Fn(&CallRecord) + Send>;
+
 pub struct Gateway {
     pub pool: Arc<Pool>,
     config: Arc<Config>,
@@ -26,6 +29,7 @@ pub struct Gateway {
     /// By session and the id that the host knows.
     pub(super) tasks: Remembered<(Option<u64>, String), TaskRoute>,
     pub(super) parked: ParkedCalls,
+    pub(super) observers: Mutex<Vec<Observer>>,
 }
 
 impl Gateway {
@@ -37,11 +41,17 @@ impl Gateway {
             linked: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             tasks: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             parked: ParkedCalls::default(),
+            observers: Mutex::default(),
         })
     }
 
     pub fn config(&self) -> Arc<Config> {
         self.config.clone()
+    }
+
+    /// Has `observer` told of each tool call as it ends. It is on the call's path, so it must be quick.
+    pub fn observe(&self, observer: impl Fn(&CallRecord) + Send + 'static) {
+        self.observers.locked().push(Box::new(observer));
     }
 
     /// What is known right now, for a client with these abilities.

@@ -158,7 +158,7 @@ impl Host {
     /// Lets go of everything that is held for it, its own servers included.
     pub fn leave(&self) {
         drop(std::mem::take(&mut *self.state.locked()));
-        self.gateway.pool.release(self.id);
+        self.session().into_iter().for_each(|id| self.gateway.pool.release(id));
     }
 
     /// A modern host can only be asked during a call, but servers ask for roots as they start.

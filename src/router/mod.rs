@@ -12,6 +12,7 @@ mod host;
 mod lists;
 mod meta_tools;
 mod prompts;
+mod record;
 mod relay;
 mod resources;
 mod tasks;

@@ -6,6 +6,7 @@ use http::HeaderMap;
 
 use super::dispatch::Dispatch;
 use super::meta_tools::{CALL_READ_TOOL, CALL_TOOL, FIND_TOOLS};
+use super::record::Recording;
 use super::relay::{self, Outgoing};
 use super::{Caller, find, resources};
 use crate::catalog::{Catalog, Lookup, Tool, could_name};
@@ -54,17 +55,29 @@ async fn run(
     if catalog.tools().get(name).is_none() {
         catalog = Box::pin(catalog_with(caller, name)).await?;
     }
+    let item = &resolve(caller, &catalog, name)?.item;
+    let mut recording = Recording::begin(caller, item, params);
+    let outcome = run_resolved(caller, &item.name, params, dispatch).await;
+    recording.end(&outcome);
+    outcome
+}
+
+async fn run_resolved(
+    caller: &Caller,
+    name: &str,
+    params: &Object,
+    dispatch: Option<&Dispatch>,
+) -> Result<Json, Refusal> {
     let mut may_relist = true;
     loop {
+        let catalog = caller.catalog();
         let tool = resolve(caller, &catalog, name)?;
         let outgoing = prepare(caller, tool, params.clone(), dispatch)?;
         let server = outgoing.server;
         let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
         let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
         // A server that has just started may no longer be what the cache said.
-        let current = caller.catalog();
-        if !Arc::ptr_eq(&current, &catalog) {
-            catalog = current;
+        if !Arc::ptr_eq(&caller.catalog(), &catalog) {
             continue;
         }
         match relay::send(caller, outgoing).await.map_err(|failure| failed(server, &failure))? {
@@ -77,7 +90,6 @@ async fn run(
             }
             Err(error) => return Err(Refusal::Protocol(error)),
         }
-        catalog = caller.catalog();
     }
 }
 

@@ -17,7 +17,7 @@ use crate::protocol::{Client, meta};
 use crate::router::{self, Caller, Host, HostKind};
 use crate::sync::Lock;
 use crate::wire::{
-    Json, Malformed, Message, Notification, Object, Outbox, Reply, Request, RpcError, code,
+    Backlog, Json, Malformed, Message, Notification, Object, Outbox, Reply, Request, RpcError, code,
 };
 
 /// Requests in flight share this many slots. Each takes one, and one more for each `SLOT_BYTES`.
@@ -37,13 +37,13 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(host: Arc<Host>) -> Arc<Self> {
+    pub fn new(host: Arc<Host>, draining: CancellationToken) -> Arc<Self> {
         Arc::new(Self {
             host,
             in_flight: Mutex::default(),
             slots: Arc::new(Semaphore::new(SLOTS)),
             requests: TaskTracker::new(),
-            draining: CancellationToken::new(),
+            draining,
             list_watcher: Mutex::default(),
         })
     }
@@ -79,7 +79,6 @@ impl Session {
 
     /// Gives the requests in flight until `deadline` resolves, and then ends the session.
     pub async fn close(&self, deadline: impl Future<Output = ()>) {
-        self.draining.cancel();
         self.requests.close();
         tokio::select! {
             () = self.requests.wait() => {}
@@ -87,6 +86,10 @@ impl Session {
         }
         self.abandon();
         self.requests.wait().await;
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.in_flight.locked().is_empty()
     }
 
     /// Ends the session now, cancelling whatever is in flight.
@@ -129,6 +132,12 @@ impl Session {
             let reply =
                 AssertUnwindSafe(session.answer(&caller, &method, params)).catch_unwind().await;
             let reply = reply.unwrap_or_else(|_| Err(RpcError::internal("The gateway has a bug")));
+            let reply = reply.and_then(|result| match Backlog::can_hold(result.size()) {
+                true => Ok(result),
+                false => Err(RpcError::internal(
+                    "The call ran, but its result was dropped: too much is waiting to be read",
+                )),
+            });
             if session.in_flight.locked().remove(&caller.request_id).is_some() {
                 caller.sink.send(Message::response(caller.request_id.clone(), reply));
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::session::Session;
 use crate::platform;
@@ -21,7 +22,9 @@ pub async fn serve(gateway: Arc<Gateway>) {
     let termination = platform::termination().shared();
     let (outbox, queue) = Outbox::new(Arc::default());
     let writer = tokio::spawn(write_lines(queue, platform::stdout())).map(drop).shared();
-    let session = Session::new(Host::new(gateway.clone(), HostKind::Sole, outbox.clone()));
+    let draining = CancellationToken::new();
+    let session =
+        Session::new(Host::new(gateway.clone(), HostKind::Sole, outbox.clone()), draining.clone());
     let backlog = outbox.backlog().clone();
 
     // A task of its own, so that a message wakes this alone and not all that is selected below.
@@ -40,6 +43,7 @@ pub async fn serve(gateway: Arc<Gateway>) {
         _ = &mut reader => {}
         () = interrupted.clone() => reader.abort(),
     }
+    draining.cancel();
     session.close(timeout(DRAIN_TIME, interrupted.clone()).map(drop)).await;
     let flushed = async {
         while backlog.bytes() > 0 && interrupted.clone().now_or_never().is_none() {

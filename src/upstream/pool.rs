@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::cache::SchemaCache;
 use super::instance::{Instance, Lease, Owner};
 use super::{Link, Server};
-use crate::config::{Config, Scope};
+use crate::config::{Config, Launch, Scope, Target};
 use crate::problem::{Cause, Result};
 use crate::protocol::{Abilities, Client, Generation};
 
@@ -26,6 +26,7 @@ const PLACE_KEPT_FOR: Duration = Duration::from_secs(2);
 /// The least patient host gives up after ten seconds.
 const WORTH_WAITING: Duration = Duration::from_secs(8);
 const WORTH_WAITING_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const RETRY_PROGRAM_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Pool {
     servers: Arc<[Arc<Server>]>,
@@ -58,7 +59,8 @@ enum Tenant {
 #[derive(Clone)]
 struct Discovery {
     done: CancellationToken,
-    waited_for_until: Instant,
+    began: Instant,
+    patience: Duration,
 }
 
 impl Requester {
@@ -140,6 +142,11 @@ impl Pool {
         own.filter_map(|instance| Some((instance.server.clone(), instance.link()?))).collect()
     }
 
+    /// The name of each running server, once for each copy.
+    pub fn running(&self) -> impl Iterator<Item = Arc<str>> {
+        self.instances.iter().filter(|it| it.link().is_some()).map(|it| it.server.name.clone())
+    }
+
     /// Stops the servers of a host that has gone.
     pub fn release(&self, host: u64) {
         self.instances.retain(|(_, tenant), instance| {
@@ -196,8 +203,10 @@ impl Pool {
             .iter()
             .filter(|it| needed(it) && it.schemas(requester.client.abilities).is_none());
         let discoveries: Vec<_> = unknown.map(|server| self.discover(server, requester)).collect();
-        join_all(discoveries.iter().map(|it| timeout_at(it.waited_for_until, it.done.cancelled())))
-            .await;
+        join_all(
+            discoveries.iter().map(|it| timeout_at(it.began + it.patience, it.done.cancelled())),
+        )
+        .await;
     }
 
     /// Starts a server in order to list it, taking turns with others so as not to swamp the
@@ -219,8 +228,14 @@ impl Pool {
         (lease, began.elapsed())
     }
 
-    /// A server is discovered once. If that fails, a call to it is what tries again.
+    /// One that has failed is not tried for every search, since it may be costly to start.
     fn discover(self: &Arc<Self>, server: &Arc<Server>, requester: &Requester) -> Discovery {
+        let is_remote =
+            matches!(server.config().launch, Ok(Launch { target: Target::Remote(_), .. }));
+        let pause = if is_remote { Duration::ZERO } else { RETRY_PROGRAM_AFTER };
+        self.discoveries.remove_if(&server.name, |_, last| {
+            last.done.is_cancelled() && last.began.elapsed() > pause + WORTH_WAITING_AFTER_FAILURE
+        });
         let discovery = self.discoveries.entry(server.name.clone()).or_insert_with(|| {
             let has_failed = server.problem().is_some();
             let patience = if has_failed { WORTH_WAITING_AFTER_FAILURE } else { WORTH_WAITING };
@@ -235,7 +250,7 @@ impl Pool {
                     tracing::warn!("{}: {}", server.name, problem.detail);
                 }
             });
-            Discovery { done, waited_for_until: Instant::now() + patience }
+            Discovery { done, began: Instant::now(), patience }
         });
         discovery.clone()
     }

@@ -78,7 +78,7 @@ impl Server {
     }
 
     /// An outage removes no tools: the last listing stays.
-    pub(super) fn note_failure(&self, problem: &Problem) {
+    pub fn note_failure(&self, problem: &Problem) {
         if !matches!(problem.cause, Cause::Stopped) {
             self.update(|record| record.failure = Some(problem.clone()));
         }

@@ -1,9 +1,11 @@
 //! One message a line: the framing of stdio.
 
 use std::io;
+use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
 
 use super::{MAX_MESSAGE_BYTES, Malformed, Message, Queue};
 
@@ -11,6 +13,10 @@ const MAX_LINE_BYTES: usize = MAX_MESSAGE_BYTES + "\r\n".len();
 const READ_SIZE: usize = 16 << 10;
 /// How much of each end of an oversized line is kept, to find its id in.
 const END_SIZE: usize = 512;
+/// Large messages come in runs, and fresh memory for each would cost as much as relaying it. So
+/// a grown buffer is kept until its stream has been quiet for this long.
+const KEPT_FOR: Duration = Duration::from_secs(1);
+const BATCH: usize = 64;
 
 pub struct LineReader<R> {
     input: R,
@@ -18,8 +24,8 @@ pub struct LineReader<R> {
     /// How much of `buffer` is known to hold no line break.
     scanned: usize,
     discarding: Option<Discarding>,
-    /// Long lines come in runs, so the last one's length saves growing the buffer in steps.
-    last_length: usize,
+    /// The longest line since the input was last quiet, which the buffer has grown for.
+    longest: usize,
 }
 
 /// The rest of an oversized line is being skipped.
@@ -31,7 +37,7 @@ enum Discarding {
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(input: R) -> Self {
-        Self { input, buffer: BytesMut::new(), scanned: 0, discarding: None, last_length: 0 }
+        Self { input, buffer: BytesMut::new(), scanned: 0, discarding: None, longest: 0 }
     }
 
     /// The next message, or `None` once the input has ended. Safe to cancel.
@@ -43,13 +49,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
                     if let Some(oversized) = self.make_room() {
                         return Some(Err(oversized));
                     }
-                    if self.input.read_buf(&mut self.buffer).await.unwrap_or(0) > 0 {
+                    if self.read().await > 0 {
                         continue;
                     }
                     Some(self.buffer.len()).filter(|&rest| rest > 0)?
                 }
             };
-            let line = self.take(length);
+            let line = self.buffer.split_to(length).freeze();
+            (self.scanned, self.longest) = (0, self.longest.max(length));
             match self.discarding.take() {
                 Some(Discarding::Reported) => {}
                 Some(Discarding::Unreported(mut ends)) => {
@@ -63,14 +70,14 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         }
     }
 
-    fn take(&mut self, length: usize) -> Bytes {
-        let line = self.buffer.split_to(length).freeze();
-        if length > READ_SIZE {
-            // Sharing the allocation with the next line would keep it for as long as we idle.
-            self.buffer = BytesMut::from(&self.buffer[..]);
+    async fn read(&mut self) -> usize {
+        if self.longest > READ_SIZE && self.buffer.is_empty() {
+            match timeout(KEPT_FOR, self.input.read_buf(&mut self.buffer)).await {
+                Ok(read) => return read.unwrap_or(0),
+                Err(_) => (self.buffer, self.longest) = (BytesMut::with_capacity(READ_SIZE), 0),
+            }
         }
-        (self.scanned, self.last_length) = (0, length);
-        line
+        self.input.read_buf(&mut self.buffer).await.unwrap_or(0)
     }
 
     /// Prepares for a read. A line that passes the limit is reported at once if its id is known,
@@ -91,8 +98,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         self.scanned = self.buffer.len();
         if self.buffer.capacity() - self.scanned < READ_SIZE / 8 {
             let is_long = self.scanned > READ_SIZE / 2;
-            self.buffer
-                .reserve(READ_SIZE + if is_long { self.last_length.min(8 << 20) } else { 0 });
+            self.buffer.reserve(READ_SIZE + if is_long { self.longest.min(8 << 20) } else { 0 });
         }
         report
     }
@@ -101,7 +107,15 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 /// Writes queued messages until every sender is gone. Those that are waiting share a write.
 pub async fn write_lines(mut queue: Queue, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
     let (mut batch, mut buffer) = (Vec::new(), Vec::new());
-    while queue.recv_many(&mut batch, 64).await > 0 {
+    loop {
+        if buffer.capacity() > 4 * READ_SIZE
+            && timeout(KEPT_FOR, queue.recv_many(&mut batch, BATCH)).await.is_err()
+        {
+            buffer = Vec::new();
+        }
+        if batch.is_empty() && queue.recv_many(&mut batch, BATCH).await == 0 {
+            return Ok(());
+        }
         let mut messages = batch.drain(..).peekable();
         while let Some(queued) = messages.next() {
             queued.message.write(&mut buffer);
@@ -112,9 +126,5 @@ pub async fn write_lines(mut queue: Queue, mut output: impl AsyncWrite + Unpin) 
                 buffer.clear();
             }
         }
-        if buffer.capacity() > 4 * READ_SIZE {
-            buffer = Vec::new();
-        }
     }
-    Ok(())
 }

@@ -8,7 +8,7 @@ mod outbox;
 pub use json::{Json, Object};
 pub use lines::{LineReader, write_lines};
 pub use message::{Malformed, Message, Notification, Reply, Request, Response, RpcError, code};
-pub use outbox::{Backlog, Outbox, Queue};
+pub use outbox::{Backlog, Charge, Outbox, Queue, Queued};
 
 /// The largest message accepted from a host or a server, on any transport.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;

@@ -23,7 +23,7 @@ fn status_launches_nothing_until_asked_to_probe() {
 
     SERVER    STATE          TOOLS  CATEGORY  RUNS
     tickets   ● ready            2  projects  http://[ADDRESS]
-    db        ! missing key      -            
+    db        ! missing key      -
     context7  ○ disabled         -  docs      https://mcp.context7.com
 
     db: DB_URL is not set

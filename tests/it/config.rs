@@ -143,13 +143,13 @@ fn a_mistake_names_its_place_and_costs_only_its_server() {
 
     SERVER     STATE         TOOLS  CATEGORY  RUNS
     fine       ○ not probed      -            sh
-    typo       ✗ invalid         -            
-    foreign    ✗ invalid         -            
-    shape      ✗ invalid         -            
-    unit       ✗ invalid         -            
-    both       ✗ invalid         -            
-    filesystm  ✗ invalid         -            
-    twice      ✗ invalid         -            
+    typo       ✗ invalid         -
+    foreign    ✗ invalid         -
+    shape      ✗ invalid         -
+    unit       ✗ invalid         -
+    both       ✗ invalid         -
+    filesystm  ✗ invalid         -
+    twice      ✗ invalid         -
 
     typo: ~/.config/gateway/config.json:4:32: unknown key `denyTool`
           → Did you mean `denyTools`?

@@ -43,7 +43,7 @@ fn each_failure_is_explained_and_the_rest_go_on_working() {
                  | Paste your key:
                  → Raise `startTimeout` if it is only slow; else check that it speaks MCP and awaits no input.
       ✗ locked   http://[ADDRESS] answered 401 Unauthorized
-                 → Check that the token in its `Authorization` header is current and has access.
+                 → Check that the key in its `headers` is current and has access.
       ✗ astray   http://[ADDRESS] answered 404 Not Found
                  → Check that `url` is its MCP endpoint, which often ends in /mcp.
 

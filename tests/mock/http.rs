@@ -22,7 +22,8 @@ static SINGLE_STREAM: Mutex<Option<Out>> = Mutex::new(None);
 pub async fn serve(server: Arc<Server>) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     println!("http://{}/mcp", listener.local_addr().unwrap());
-    let routes = axum::Router::new().route("/mcp", any(endpoint)).route("/messages", any(messages));
+    let routes =
+        super::issuer::routes().route("/mcp", any(endpoint)).route("/messages", any(messages));
     let listener =
         axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
     axum::serve(listener, routes.layer(DefaultBodyLimit::disable()).with_state(server))
@@ -47,6 +48,11 @@ async fn endpoint(
         && header("authorization") != http.authorization.as_deref()
     {
         return StatusCode::UNAUTHORIZED.into_response();
+    }
+    if let Some(refusal) =
+        http.uses_oauth.then(|| super::issuer::refusal(&headers, &body)).flatten()
+    {
+        return refusal;
     }
     match (method, http.is_sse, http.get_status) {
         (Method::GET, _, Some(status)) => {

@@ -4,6 +4,7 @@
 //! so. It shares no code with the gateway.
 
 mod http;
+mod issuer;
 mod script;
 mod server;
 mod steps;

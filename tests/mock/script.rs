@@ -78,6 +78,8 @@ pub struct Http {
     pub answers_json: bool,
     /// Answers 401 without this `Authorization`.
     pub authorization: Option<String>,
+    /// Wants a token from the authorization server beside it.
+    pub uses_oauth: bool,
     /// Answers GET with this status and some text.
     pub get_status: Option<u16>,
     pub redirect: Option<String>,

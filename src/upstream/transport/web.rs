@@ -1,28 +1,23 @@
 //! HTTP requests to one remote server, and what each way of failing means.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::{Stream, StreamExt};
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, Method, StatusCode};
-use reqwest::{Certificate, Response, redirect};
+use reqwest::Response;
 use sse_stream::{Sse, SseByteStream};
 use url::Url;
 
 use super::Connector;
-use crate::config::{Redactor, Remote};
-use crate::files;
+use crate::config::{Redactor, Remote, Secret};
 use crate::problem::{Cause, Problem, Result};
 use crate::upstream::Failure;
 use crate::upstream::connection::unusable_reply;
 use crate::wire::{MAX_MESSAGE_BYTES, Malformed};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_REDIRECTS: usize = 5;
+use crate::{oauth, web_client};
 
 pub struct Web {
     client: reqwest::Client,
@@ -33,7 +28,7 @@ pub struct Web {
 impl Web {
     pub fn new(remote: &Remote, connector: &Connector) -> Result<Self> {
         let redactor = connector.launch.redactor.clone();
-        Ok(Self { client: client(remote)?, remote: remote.clone(), redactor })
+        Ok(Self { client: web_client::build(remote)?, remote: remote.clone(), redactor })
     }
 
     pub fn url(&self) -> Url {
@@ -49,12 +44,24 @@ impl Web {
         headers: HeaderMap,
         body: Bytes,
     ) -> Result<Response, Failure> {
-        let request = self.client.request(method, url.clone());
-        let request = request.headers(self.remote.headers.clone()).headers(headers).body(body);
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let attempt = async |token: Option<&Secret>| {
+            let mut request = self.client.request(method.clone(), url.clone()).body(body.clone());
+            request = request.headers(self.remote.headers.clone()).headers(headers.clone());
+            if let Some(token) = token {
+                request = request.bearer_auth(token.expose());
+            }
+            request.send().await.map_err(|error| self.unreachable(error))
+        };
+        let token = oauth::token(&self.remote).await?;
+        let mut response = attempt(token.as_ref()).await?;
+        if let Some(refused) = token.filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+            && let Some(renewed) = oauth::renew(&self.remote, refused).await?
+        {
+            response = attempt(Some(&renewed)).await?;
+        }
         match response.status() {
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                Err(self.refused(status).into())
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                Err(self.refused(&response).await.into())
             }
             _ => Ok(response),
         }
@@ -102,9 +109,7 @@ impl Web {
 
     fn unreachable(&self, error: reqwest::Error) -> Failure {
         let may_have_run = !error.is_connect();
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        let cause = self.redactor.redact(&causes.last().unwrap_or(&error).to_string());
+        let cause = self.redactor.redact(&web_client::root_cause(&error.without_url()));
         let hint = if cause.contains("certificate") {
             "If it uses a private certificate authority, name its PEM file as `caFile`."
         } else {
@@ -114,47 +119,31 @@ impl Web {
         Failure { problem: Problem::new(Cause::Unreachable, detail, hint), may_have_run }
     }
 
-    fn refused(&self, status: StatusCode) -> Problem {
-        let hint = if self.remote.headers.contains_key(AUTHORIZATION) {
-            "Check that the token in its `Authorization` header is current and has access."
-        } else {
-            "Give it the key that it wants in `headers`."
+    async fn refused(&self, response: &Response) -> Problem {
+        let detail = format!("{} answered {}", self.remote.origin, response.status());
+        let challenge =
+            response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|it| it.to_str().ok());
+        let challenge = challenge.collect::<Vec<_>>().join(", ");
+        let has_own_key = !self.remote.headers.is_empty();
+        let wants_login = match response.status() {
+            StatusCode::FORBIDDEN => challenge.contains("insufficient_scope"),
+            _ => !has_own_key || challenge.contains("resource_metadata"),
         };
-        Problem::new(Cause::Unauthorized, format!("{} answered {status}", self.remote.origin), hint)
-    }
-}
-
-fn client(remote: &Remote) -> Result<reqwest::Client> {
-    // The entry's headers may hold keys, which no other site may see.
-    let same_origin = redirect::Policy::custom(|attempt| {
-        let previous = attempt.previous();
-        if previous.len() <= MAX_REDIRECTS && previous[0].origin() == attempt.url().origin() {
-            attempt.follow()
-        } else {
-            attempt.stop()
+        match &self.remote.login {
+            Some(login) if wants_login => {
+                oauth::note_challenge(login, challenge).await.within(detail)
+            }
+            _ if has_own_key => {
+                let hint = "Check that the key in its `headers` is current and has access.";
+                Problem::new(Cause::Unauthorized, detail, hint)
+            }
+            _ => Problem::new(
+                Cause::Unauthorized,
+                detail,
+                "Check your access, or give it a key in `headers`.",
+            ),
         }
-    });
-    let mut builder = reqwest::Client::builder()
-        .user_agent(concat!("gateway/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .referer(false)
-        .redirect(same_origin);
-    if let Some(path) = &remote.ca_file {
-        let found = Certificate::from_pem_bundle(&files::read(path)?.unwrap_or_default());
-        let found = found.ok().filter(|found| !found.is_empty()).ok_or_else(|| {
-            let detail = format!("no certificate was found in {}", path.display());
-            Problem::invalid(detail, "`caFile` must name a PEM file.")
-        })?;
-        builder = builder.tls_certs_merge(found);
-    } else if remote.origin.starts_with("http:") {
-        // Loading the system's authorities takes longer than a local call does.
-        builder = builder.tls_certs_only([]);
     }
-    builder.build().map_err(|error| {
-        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
-        let hint = "Check the proxy variables, and that the system has CA certificates.";
-        Problem::new(Cause::System, format!("cannot set up HTTP: {cause}"), hint)
-    })
 }
 
 pub fn is_event_stream(response: &Response) -> bool {

@@ -1,12 +1,14 @@
 //! Drives the real binary, in a folder of its own, with a client that shares none of its code.
 
 mod host;
+mod http;
 mod mock;
 mod sandbox;
 
 use std::time::{Duration, Instant};
 
 pub use host::{Era, Host};
+pub use http::{Answer, TOKEN, perform};
 pub use mock::Mock;
 pub use sandbox::Sandbox;
 use serde_json::{Value, json};

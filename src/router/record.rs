@@ -1,0 +1,86 @@
+//! What is noted of each tool call. Never its arguments or its result.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::Caller;
+use super::tools::Refusal;
+use crate::catalog::Item;
+use crate::sync::Lock;
+use crate::wire::{Json, Object};
+
+pub struct CallRecord<'a> {
+    pub caller: &'a Caller,
+    pub tool: &'a Item,
+    pub outcome: Outcome,
+    pub took: Duration,
+    pub request_bytes: usize,
+    pub response_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    /// The server answered with an error.
+    Error,
+    /// The server could not be reached, or the gateway would not send the call.
+    Failed,
+    Cancelled,
+}
+
+/// Tells the observers when it is dropped, so that a cancelled call is noted too.
+pub(super) struct Recording<'a> {
+    record: CallRecord<'a>,
+    began: Instant,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Error => "error",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl<'a> Recording<'a> {
+    pub fn begin(caller: &'a Caller, tool: &'a Item, params: &Object) -> Self {
+        let (outcome, took) = (Outcome::Cancelled, Duration::ZERO);
+        let record = CallRecord {
+            caller,
+            tool,
+            outcome,
+            took,
+            request_bytes: params.size(),
+            response_bytes: 0,
+        };
+        Self { record, began: Instant::now() }
+    }
+
+    pub fn end(&mut self, outcome: &Result<Json, Refusal>) {
+        self.record.response_bytes = outcome.as_ref().map_or(0, Json::size);
+        self.record.outcome = match outcome {
+            Ok(result) if crate::protocol::is_error(result) => Outcome::Error,
+            Ok(_) => Outcome::Ok,
+            Err(Refusal::Protocol(_)) => Outcome::Error,
+            Err(Refusal::Failed(_) | Refusal::NoSuchTool(_)) => Outcome::Failed,
+        };
+    }
+}
+
+impl Drop for Recording<'_> {
+    fn drop(&mut self) {
+        self.record.took = self.began.elapsed();
+        self.record
+            .caller
+            .gateway()
+            .observers
+            .locked()
+            .iter()
+            .for_each(|observe| observe(&self.record));
+    }
+}

@@ -1,0 +1,104 @@
+//! Serving many hosts over Streamable HTTP, in both generations on one endpoint.
+
+mod endpoint;
+mod guard;
+mod metrics;
+mod reply;
+mod sessions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::{any, get};
+use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+pub use guard::Access;
+pub use sessions::SessionLimits;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use self::metrics::Metrics;
+use self::sessions::Sessions;
+use crate::platform;
+use crate::protocol::Client;
+use crate::router::Gateway;
+use crate::upstream::Requester;
+
+/// How long calls get to finish after a signal. Orchestrators usually kill after 30 seconds.
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+struct Server {
+    gateway: Arc<Gateway>,
+    access: Access,
+    sessions: Sessions,
+    metrics: Metrics,
+    /// Fires when no new work is to be taken.
+    draining: CancellationToken,
+    /// Holds a token for each request whose response is not yet complete.
+    requests: TaskTracker,
+}
+
+/// Starts listening for signals at once, and gives the future that serves until one comes.
+pub fn serve(
+    listener: TcpListener,
+    gateway: Arc<Gateway>,
+    access: Access,
+    limits: SessionLimits,
+) -> impl Future<Output = ()> {
+    let termination = platform::termination();
+    let server = Arc::new(Server {
+        metrics: Metrics::new(&gateway),
+        gateway,
+        access,
+        sessions: Sessions::new(limits),
+        draining: CancellationToken::new(),
+        requests: TaskTracker::new(),
+    });
+    let routes = Router::new()
+        .route("/mcp", any(endpoint::handle))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::expose))
+        .layer(middleware::from_fn_with_state(server.clone(), guard::check))
+        .with_state(server.clone());
+    let listener = listener.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+        platform::limit_stalls(stream);
+    });
+    async move {
+        let pool = &server.gateway.pool;
+        pool.warm_up(Requester { client: Client::all_capable().into(), owner: None });
+        let closed = CancellationToken::new();
+        let serving = axum::serve(listener, routes.into_make_service())
+            .with_graceful_shutdown(closed.clone().cancelled_owned());
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        tokio::select! {
+            () = termination => {}
+            () = server.sessions.expire_idle() => {}
+        }
+
+        // The port stays open meanwhile: a call may need an answer from its host to finish.
+        server.draining.cancel();
+        server.requests.close();
+        tokio::select! {
+            _ = timeout(DRAIN_TIME, server.requests.wait()) => {}
+            () = platform::termination() => {}
+        }
+        server.sessions.end_all();
+        closed.cancel();
+        pool.shut_down().await;
+        let _ = timeout(FLUSH_TIME, serving).await;
+    }
+}
+
+async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
+    match server.draining.is_cancelled() {
+        true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        false => (StatusCode::OK, "ready\n"),
+    }
+}
