@@ -126,7 +126,11 @@ fn login_failed(error: &AuthError) -> Problem {
             "Register a client with its maker, and give its id as `oauth.clientId`."
         }
         AuthError::NoAuthorizationSupport => "It does not offer OAuth. Give it a key in `headers`.",
-        _ => "Try again. If its login is on a private network, set `oauth.allowPrivateIssuer`.",
+        AuthError::DiscoveryRequestFailed { .. }
+        | AuthError::AuthorizationServersUnavailable { .. } => {
+            "If its login is on a private network, set `oauth.allowPrivateIssuer`."
+        }
+        _ => "Try again, and if it fails in the same way, tell the server's maker.",
     };
     Problem::new(Cause::NeedsLogin, format!("the login failed: {error}"), hint)
 }

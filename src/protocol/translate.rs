@@ -1,4 +1,4 @@
-//! Rewriting a message for a peer on another revision. Between equals, nothing is touched.
+//! Rewriting a message for a peer on another revision. Between equals, nothing valid is touched.
 
 use super::{Client, ListKind, LogLevel, Version, extension, meta, text_block};
 use crate::wire::{Json, Object, Reply, RpcError, code};
@@ -51,6 +51,10 @@ pub fn capabilities(client: &Client, server: Version) -> Json {
 pub fn reply(reply: Reply, method: &str, server: Version, host: Version) -> Reply {
     match (reply, server.is_modern(), host.is_modern()) {
         (Ok(result), false, true) => Ok(result.edited(|result| modernise(result, method))),
+        // Its absence means `complete`, but some hosts reject that.
+        (Ok(result), true, true) if !result.mentions("resultType") => {
+            Ok(result.edited(|result| modernise(result, method)))
+        }
         (Ok(result), true, false) => Ok(downgrade(result.edited(strip_modern), host)),
         (Ok(result), false, false) if host < server => Ok(downgrade(result, host)),
         (Err(error), false, true) if error.code() == code::RESOURCE_NOT_FOUND => {

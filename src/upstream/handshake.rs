@@ -10,7 +10,7 @@ use super::transport::Connector;
 use super::{Connection, Link};
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::{Client, Generation, Version, meta, translate};
-use crate::wire::{Json, Message, Object};
+use crate::wire::{Json, Message, Object, Reply};
 
 /// How long the modern probe goes unanswered before `initialize` is sent as well.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -76,10 +76,12 @@ impl Handshake<'_> {
         {
             second = self.greet(&older, Version::Nov2025).await;
         }
-        second.map(|link| (link, true)).map_err(|problem| match first {
-            // What a server says to `initialize` is the more telling.
-            Generation::Legacy => first_problem.unwrap_or(problem),
-            Generation::Modern => problem,
+        // Of two refusals, the one of `initialize` is the more telling.
+        let is_refusal = |it: &Problem| matches!(it.cause, Cause::Protocol | Cause::Crashed);
+        second.map(|link| (link, true)).map_err(|problem| {
+            first_problem
+                .filter(|_| first == Generation::Legacy && is_refusal(&problem))
+                .unwrap_or(problem)
         })
     }
 
@@ -93,9 +95,18 @@ impl Handshake<'_> {
     async fn discover(&self, connection: &Arc<Connection>, version: Version) -> Result<Link> {
         let mut params = Object::new();
         translate::stamp(&mut params, self.client, version);
-        let result = self.ask(connection, "server/discover", params).await?;
+        let is_among = |versions: &Json| versions.items().any(|it| it == version.as_str().into());
+        let mut reply = connection.ask("server/discover", params.clone()).reply().await?;
+        // A server that refuses a version but lists it is to be asked again, as for any other.
+        if reply
+            .as_ref()
+            .is_err_and(|error| error.0.at(&["data", "supported"]).is_some_and(|it| is_among(&it)))
+        {
+            reply = connection.ask("server/discover", params).reply().await?;
+        }
+        let result = self.accept("server/discover", reply)?;
         let offered = result.get("supportedVersions").cloned().unwrap_or(Json::NULL);
-        if !offered.items().any(|offered| offered.text().as_deref() == Some(version.as_str())) {
+        if !is_among(&offered) {
             return Err(unsupported(&offered));
         }
         let info = result.child("_meta").get(meta::SERVER_INFO).cloned();
@@ -108,7 +119,8 @@ impl Handshake<'_> {
             .with("protocolVersion", version.as_str())
             .with("capabilities", translate::capabilities(self.client, version))
             .with("clientInfo", self.client.info_for_server());
-        let result = self.ask(connection, "initialize", params).await?;
+        let result =
+            self.accept("initialize", connection.ask("initialize", params).reply().await?)?;
         let offered = result.get("protocolVersion").cloned().unwrap_or(Json::NULL);
         let agreed = match offered.text().as_deref() {
             // The first SDKs sent this date for what became 2024-11-05.
@@ -129,13 +141,7 @@ impl Handshake<'_> {
         Ok(Link::new(connection.clone(), self.client.clone(), agreed, &result, info))
     }
 
-    async fn ask(
-        &self,
-        connection: &Arc<Connection>,
-        method: &str,
-        params: Object,
-    ) -> Result<Object> {
-        let reply = connection.ask(method, params).reply().await?;
+    fn accept(&self, method: &str, reply: Reply) -> Result<Object> {
         reply.map(|result| result.object().unwrap_or_default()).map_err(|error| {
             let detail =
                 self.connector.launch.redactor.redact(&format!("it refused `{method}`: {error}"));
