@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 use std::{fs, io};
 
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 use crate::platform;
@@ -37,6 +38,25 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
         return Err(Problem::invalid(detail, "Save the file as UTF-8."));
     }
     Ok(Some(text.into_owned()))
+}
+
+/// Reads state that the user would miss: one that cannot be understood is refused, and not
+/// replaced. `remedy` says what else can be done then.
+pub fn read_versioned<T: DeserializeOwned>(
+    path: &Path,
+    newest: u32,
+    remedy: &str,
+) -> Result<Option<T>> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Some(bytes) = read(path)? else { return Ok(None) };
+    let is_known = serde_json::from_slice(&bytes).is_ok_and(|it: Versioned| it.version <= newest);
+    serde_json::from_slice(&bytes).ok().filter(|_| is_known).map(Some).ok_or_else(|| {
+        let detail = format!("{} is damaged, or from a later release", path.display());
+        Problem::invalid(detail, format!("Upgrade the gateway, or {remedy}."))
+    })
 }
 
 /// Replaces a file that belongs to the user, through symlinks and keeping its mode.
@@ -106,4 +126,26 @@ fn create_parent(path: &Path) -> io::Result<&Path> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let parent = parent.unwrap_or(Path::new("."));
     fs::create_dir_all(parent).map(|()| parent)
+}
+
+/// Appends to a private log, which is moved to `.1` once it passes `limit`, replacing the last
+/// such file. One append is one write, so processes that share the log do not mix their lines.
+pub fn append(path: &Path, bytes: &[u8], limit: u64) -> io::Result<()> {
+    let open = || platform::private(fs::File::options().create(true).append(true)).open(path);
+    let mut file = open().or_else(|_| create_parent(path).and_then(|_| open()))?;
+    file.write_all(bytes)?;
+    if file.metadata()?.len() > limit {
+        // Whoever waited for the lock finds a new, short file at the path.
+        file.lock()?;
+        if fs::metadata(path)?.len() > limit {
+            fs::rename(path, path.with_added_extension("1"))?;
+        }
+    }
+    Ok(())
+}
+
+/// All that [`append`] has kept of a log, oldest first.
+pub fn read_appended(path: &Path) -> Result<String> {
+    let parts = [read(&path.with_added_extension("1"))?, read(path)?];
+    Ok(String::from_utf8_lossy(&parts.map(Option::unwrap_or_default).concat()).into_owned())
 }

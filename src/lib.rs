@@ -5,6 +5,8 @@
 
 pub mod cli;
 
+mod built_in;
+mod journal;
 mod serve;
 
 mod exports;
@@ -14,6 +16,7 @@ mod catalog;
 
 mod upstream;
 
+mod hooks;
 mod oauth;
 
 mod web_client;
@@ -23,6 +26,7 @@ mod config;
 mod data;
 mod jsonc;
 mod protocol;
+mod shell;
 
 mod files;
 mod wire;

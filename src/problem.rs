@@ -30,6 +30,8 @@ pub enum Cause {
     Unreachable,
     /// The server answered, but not as MCP says it should.
     Protocol,
+    /// The config's limit on its calls has been reached.
+    Limited,
     /// A file or socket of the gateway's own could not be used.
     System,
     Stopped,

@@ -22,7 +22,7 @@ pub fn assign(tools: &[Tool]) -> Vec<String> {
     for siblings in tools.chunk_by(|a, b| Arc::ptr_eq(&a.item.source, &b.item.source)) {
         let inferred = std::cell::LazyCell::new(|| keywords.infer(siblings));
         assigned.extend(siblings.iter().enumerate().map(|(position, tool)| {
-            let given = tool.item.source.config.category_of(&tool.item.own_name);
+            let given = tool.item.source.config.tools.category_of(&tool.item.own_name);
             given.unwrap_or_else(|| inferred[position]).to_owned()
         }));
     }

@@ -3,6 +3,7 @@
 
 mod categories;
 mod names;
+mod policy;
 mod resources;
 mod search;
 mod tool;
@@ -14,13 +15,14 @@ pub use names::{Directory, Item, Lookup, could_name};
 pub use resources::Resources;
 pub use tool::Tool;
 
-use crate::config::{Config, ServerConfig};
+use crate::config::{Config, Profile, ServerConfig};
 use crate::protocol::{Abilities, ListKind};
 use crate::upstream::{Schemas, Server};
 
 pub struct Catalog {
     pub config: Arc<Config>,
-    /// The servers whose schemas are known.
+    profile: Option<Arc<Profile>>,
+    /// The servers whose schemas are known, and which have any part in the profile.
     pub sources: Vec<Arc<Source>>,
     tools: OnceLock<Directory<Tool>>,
     prompts: OnceLock<Directory<Item>>,
@@ -33,6 +35,10 @@ pub struct Source {
     pub server: Arc<Server>,
     pub config: Arc<ServerConfig>,
     pub schemas: Arc<Schemas>,
+    /// Whether the profile has all of it, and so its prompts and resources.
+    pub is_whole: bool,
+    /// The tools whose changed definitions await approval.
+    held: Vec<String>,
 }
 
 /// A tool that the model may find.
@@ -43,14 +49,23 @@ pub struct Found<'a> {
 }
 
 impl Catalog {
-    pub fn new(config: Arc<Config>, servers: &[Arc<Server>], abilities: Abilities) -> Self {
+    pub fn new(
+        config: Arc<Config>,
+        profile: Option<Arc<Profile>>,
+        servers: &[Arc<Server>],
+        abilities: Abilities,
+    ) -> Self {
         let source = |server: &Arc<Server>| {
-            let schemas = server.schemas(abilities)?;
-            Some(Arc::new(Source { server: server.clone(), config: server.config(), schemas }))
+            let (own, schemas) = (server.config(), server.schemas(abilities)?);
+            let holds = own.tools.hold_changes.unwrap_or(config.hold_changes);
+            let held = if holds { changed_tools(server, &schemas) } else { Vec::new() };
+            let is_whole = profile.as_ref().is_none_or(|profile| profile.has_whole(&own.name));
+            Some(Arc::new(Source { server: server.clone(), config: own, schemas, is_whole, held }))
         };
         Self {
-            config,
             sources: servers.iter().filter_map(source).collect(),
+            config,
+            profile,
             tools: OnceLock::new(),
             prompts: OnceLock::new(),
             resources: OnceLock::new(),
@@ -60,15 +75,46 @@ impl Catalog {
     }
 
     pub fn tools(&self) -> &Directory<Tool> {
-        self.tools.get_or_init(|| Directory::new(self.items(ListKind::Tools).map(Tool::new)))
+        self.tools.get_or_init(|| {
+            let mut tools: Vec<_> =
+                items(self.sources.iter(), ListKind::Tools).map(Tool::new).collect();
+            for position in 0..tools.len() {
+                let category =
+                    || &*self.categories.get_or_init(|| categories::assign(&tools))[position];
+                tools[position].refusal = policy::refusal(
+                    &self.config,
+                    self.profile.as_deref(),
+                    &tools[position],
+                    category,
+                );
+            }
+            Directory::new(tools.into_iter())
+        })
     }
 
     pub fn prompts(&self) -> &Directory<Item> {
-        self.prompts.get_or_init(|| Directory::new(self.items(ListKind::Prompts)))
+        let unprefixed = |item: Item| match item.source.config.is_built_in() {
+            // Hosts show prompts as commands, under the gateway's name already.
+            true => Item { listed_name: item.own_name.clone(), ..item },
+            false => item,
+        };
+        self.prompts.get_or_init(|| {
+            Directory::new(items(self.whole_sources(), ListKind::Prompts).map(unprefixed))
+        })
     }
 
     pub fn resources(&self) -> &Resources {
-        self.resources.get_or_init(|| Resources::new(&self.sources))
+        self.resources.get_or_init(|| Resources::new(self.whole_sources()))
+    }
+
+    /// Those that may be asked for more than tools.
+    pub fn whole_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.sources.iter().filter(|source| source.is_whole)
+    }
+
+    /// Whether only what is known not to write may be sent to a server.
+    pub fn is_read_only(&self, source: &Source) -> bool {
+        policy::is_read_only_mode(&self.config, self.profile.as_deref(), source)
     }
 
     pub fn source(&self, server: &str) -> Option<&Arc<Source>> {
@@ -96,10 +142,25 @@ impl Catalog {
         let category = &self.categories.get_or_init(|| categories::assign(tools))[position];
         Some(Found { tool: &tools[position], category }).filter(|found| found.tool.is_for_model())
     }
+}
 
-    fn items(&self, kind: ListKind) -> impl Iterator<Item = Item> {
-        self.sources.iter().flat_map(move |source| {
-            source.schemas.items(kind).iter().map(|definition| Item::new(source, definition))
-        })
+fn items<'a>(
+    sources: impl Iterator<Item = &'a Arc<Source>>,
+    kind: ListKind,
+) -> impl Iterator<Item = Item> {
+    sources.flat_map(move |source| {
+        source.schemas.items(kind).iter().map(|definition| Item::new(source, definition))
+    })
+}
+
+/// If the baseline cannot be read, nothing is known to be unchanged.
+fn changed_tools(server: &Server, schemas: &Schemas) -> Vec<String> {
+    match server.baseline().changes(schemas) {
+        Ok(changes) => changes.into_iter().map(|change| change.tool).collect(),
+        Err(_) => schemas
+            .items(ListKind::Tools)
+            .iter()
+            .filter_map(|tool| tool.get("name")?.decode())
+            .collect(),
     }
 }

@@ -23,7 +23,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub(super) fn new(sources: &[Arc<Source>]) -> Self {
+    pub(super) fn new<'a>(sources: impl Iterator<Item = &'a Arc<Source>>) -> Self {
         let (mut named, mut patterns) = (HashMap::new(), Vec::new());
         for source in sources {
             let addresses = |kind: ListKind| {

@@ -1,7 +1,6 @@
 //! What the gateway needs to know of one tool.
 
 use super::names::{Item, Named};
-use crate::config::{Launch, Target};
 use crate::protocol::Version;
 use crate::protocol::headers::Mirrored;
 use crate::wire::{Json, Object};
@@ -16,6 +15,8 @@ pub struct Tool {
     /// Only runs as a legacy task.
     pub needs_task: bool,
     pub mirrored: Vec<Mirrored>,
+    /// What the protocol forbids in its definition.
+    pub defect: Option<&'static str>,
     /// Why it may not be listed, found or called.
     pub refusal: Option<String>,
 }
@@ -31,20 +32,28 @@ impl Named for Tool {
 }
 
 impl Tool {
-    pub(super) fn new(item: Item) -> Self {
+    pub(super) fn new(mut item: Item) -> Self {
+        for change in item.source.config.tools.overrides_of(&item.own_name) {
+            item.definition = item.definition.edited(|definition| {
+                change
+                    .description
+                    .iter()
+                    .for_each(|description| definition.set("description", description));
+                for (key, value) in change.annotations.iter().flatten() {
+                    definition.edit_child("annotations", |annotations| {
+                        annotations.set(key, value.clone())
+                    });
+                }
+            });
+        }
         let definition = item.definition.object().unwrap_or_default();
         let input_schema = definition.get("inputSchema").filter(|schema| schema.is_object());
         let input_schema = input_schema.cloned().unwrap_or(Json::EMPTY_OBJECT);
         let visibility = definition.child("_meta").child("ui").get("visibility").cloned();
         let mirrored = Mirrored::all_in(&input_schema);
 
-        let (config, schemas) = (&item.source.config, &item.source.schemas);
-        let is_remote = matches!(config.launch, Ok(Launch { target: Target::Remote(_), .. }));
-        let refusal = match &mirrored {
-            _ if !config.allows(&item.own_name) => Some("the gateway's config forbids it".into()),
-            Err(reason) if is_remote && schemas.version.is_modern() => Some((*reason).into()),
-            _ => None,
-        };
+        let needs_headers =
+            item.source.config.is_remote() && item.source.schemas.version.is_modern();
         Self {
             is_read_only: definition
                 .child("annotations")
@@ -53,8 +62,9 @@ impl Tool {
             is_app_only: visibility.is_some_and(|it| it.mentions("app") && !it.mentions("model")),
             needs_task: definition.child("execution").text("taskSupport").as_deref()
                 == Some("required"),
+            defect: mirrored.as_ref().err().copied().filter(|_| needs_headers),
             mirrored: mirrored.unwrap_or_default(),
-            refusal,
+            refusal: None,
             input_schema,
             item,
         }

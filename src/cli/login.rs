@@ -9,9 +9,8 @@ use url::Url;
 use super::output::{self, BOLD, GOOD, paint};
 use super::probe::{describe_lists, probe};
 use super::{Context, Verdict, with_servers};
-use crate::config::{Login, Remote, ServerConfig, Target};
+use crate::config::{Launch, Login, Remote, Target};
 use crate::problem::{Cause, Problem, Result};
-use crate::router::Gateway;
 use crate::{oauth, platform};
 
 const PATIENCE: Duration = Duration::from_mins(10);
@@ -25,9 +24,10 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    let gateway = Gateway::new(context.load_config()?);
+    let gateway = context.gateway()?;
     let config = gateway.config().server(&args.server)?.clone();
-    let (remote, login) = login_of(&config)?;
+    let launch = config.reveal().await.map_err(|problem| problem.within(&args.server))?;
+    let (remote, login) = login_of(&args.server, &launch)?;
     let logging_in = async {
         // Being refused is how the server says where to log in, and for which scopes.
         probe(&gateway, |server| *server.name == args.server).await;
@@ -38,10 +38,11 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
             returned.ok_or_else(|| oauth::needs_login(login, "the login was not completed"))?;
         pending.finish(login, &returned).await
     };
-    let redact = |problem: Problem| Problem { detail: config.redact(&problem.detail), ..problem };
+    let redact =
+        |problem: Problem| Problem { detail: launch.redactor.redact(&problem.detail), ..problem };
     with_servers(&gateway, logging_in).await.map_err(redact)?;
 
-    let gateway = Gateway::new(context.load_config()?);
+    let gateway = context.gateway()?;
     let probing = async { Ok(probe(&gateway, |server| *server.name == args.server).await.pop()) };
     let schemas = with_servers(&gateway, probing).await?.map(|probe| probe.outcome).transpose();
     let lists =
@@ -54,9 +55,10 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
 }
 
 pub async fn log_out(context: &Context, name: &str) -> Result<Verdict> {
-    let gateway = Gateway::new(context.load_config()?);
+    let gateway = context.gateway()?;
     let config = gateway.config().server(name)?.clone();
-    let (_, login) = login_of(&config)?;
+    let launch = config.reveal().await.map_err(|problem| problem.within(name))?;
+    let (_, login) = login_of(name, &launch)?;
     let was_logged_in = oauth::log_out(login).await?;
     if let Some(server) = gateway.pool.server(name).filter(|_| was_logged_in) {
         server.note_failure(&oauth::needs_login(login, "you have logged out"));
@@ -105,14 +107,13 @@ async fn guide(pending: &mut oauth::Pending, args: &Args) -> Option<Url> {
     }
 }
 
-fn login_of(config: &ServerConfig) -> Result<(&Remote, &Login)> {
-    let launch = config.launch.as_ref().map_err(|problem| problem.clone().within(&config.name))?;
+fn login_of<'a>(name: &str, launch: &'a Launch) -> Result<(&'a Remote, &'a Login)> {
     let (detail, hint) = match &launch.target {
         Target::Remote(remote @ Remote { login: Some(login), .. }) => return Ok((remote, login)),
         Target::Remote(_) => {
             ("does not use OAuth", "Remove its `Authorization` header, or its `\"oauth\": false`.")
         }
-        Target::Program(_) => ("is a local program", "Give it its key in `env`."),
+        Target::Program(_) | Target::BuiltIn => ("is a local program", "Give it its key in `env`."),
     };
-    Err(Problem::new(Cause::Invalid, format!("`{}` {detail}", config.name), hint))
+    Err(Problem::new(Cause::Invalid, format!("`{name}` {detail}"), hint))
 }

@@ -1,9 +1,11 @@
 //! The command line: one file for each command.
 
+mod changes;
 mod config;
 mod doctor;
 mod export;
 mod login;
+mod logs;
 mod output;
 mod probe;
 mod refresh;
@@ -11,6 +13,7 @@ mod serve;
 mod status;
 mod tools;
 mod trust;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -21,9 +24,9 @@ use tracing::level_filters::LevelFilter;
 
 use self::output::Output;
 use crate::config::{Config, Overrides};
-use crate::platform;
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
+use crate::{built_in, journal, platform, upstream};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -66,10 +69,13 @@ enum Command {
     /// Serve all the servers as one; this is what editors run
     Serve(serve::Args),
     /// List, search and call tools from the shell
-    #[command(subcommand)]
-    Tools(tools::Command),
+    Tools(tools::Args),
     /// Launch servers and rebuild their cached schemas
     Refresh(refresh::Args),
+    /// Show what a server has written to stderr
+    Logs(logs::Args),
+    /// Show calls, their latency and their errors
+    Usage(usage::Args),
     /// Approve this project's .gateway/ and .env
     Trust(trust::Args),
     /// Log in to a remote server with OAuth
@@ -79,12 +85,34 @@ enum Command {
     /// Inspect the configuration
     #[command(subcommand)]
     Config(config::Command),
+    #[command(name = upstream::HELPER_COMMAND, hide = true)]
+    Helper,
 }
 
 /// What every command is given.
 struct Context {
     overrides: Overrides,
     output: Output,
+}
+
+/// Narrows what is served.
+#[derive(clap::Args)]
+struct Restrictions {
+    /// Offer only this profile's servers and tools
+    #[arg(long, global = true, value_name = "NAME", env = "GATEWAY_PROFILE")]
+    profile: Option<String>,
+    /// Offer only tools that are marked read-only
+    #[arg(long, global = true, env = "GATEWAY_READ_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
+    read_only: bool,
+}
+
+impl Restrictions {
+    fn apply(&self, context: &mut Context) -> Result<(Arc<Gateway>, Option<Arc<str>>)> {
+        context.overrides.read_only = self.read_only;
+        let gateway = context.gateway()?;
+        gateway.config().check_profile(self.profile.as_deref())?;
+        Ok((gateway, self.profile.as_deref().map(Arc::from)))
+    }
 }
 
 /// Whether a command that ran to its end found all well.
@@ -127,11 +155,14 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::McpStatus(args) => Box::pin(status::run(&context, &args)).await,
         Command::ExportMcp(args) => export::run(&context, &args),
         Command::Serve(args) => serve::run(context, args).await,
-        Command::Tools(command) => Box::pin(tools::run(&context, command)).await,
+        Command::Tools(args) => Box::pin(tools::run(context, args)).await,
         Command::Refresh(args) => Box::pin(refresh::run(&context, &args)).await,
         Command::Trust(args) => trust::run(&context, &args),
         Command::Login(args) => Box::pin(login::run(&context, &args)).await,
         Command::Logout { server } => login::log_out(&context, &server).await,
+        Command::Logs(args) => logs::run(&context, &args).await,
+        Command::Usage(args) => usage::run(&context, &args),
+        Command::Helper => Box::pin(upstream::run_helper()).await.map(|()| Verdict::Success),
         Command::Config(command) => config::run(&context, &command),
     }
 }
@@ -139,6 +170,13 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
 impl Context {
     fn load_config(&self) -> Result<Config> {
         Config::load(&self.overrides)
+    }
+
+    fn gateway(&self) -> Result<Arc<Gateway>> {
+        let gateway = Gateway::new(self.load_config()?);
+        built_in::mount(&gateway);
+        journal::keep(&gateway);
+        Ok(gateway)
     }
 }
 
@@ -159,6 +197,6 @@ async fn with_servers<T>(
         outcome = work => outcome,
         () = termination => Err(Problem::new(Cause::Stopped, "interrupted", "")),
     };
-    gateway.pool.shut_down().await;
+    gateway.shut_down().await;
     outcome
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -42,11 +43,24 @@ impl Output {
     }
 }
 
-/// Colours are dropped unless stdout is a terminal that wants them. A closed pipe is no error.
+/// Whether the reader of stdout has gone, as `head` does. That is no error.
+static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Colours are dropped unless stdout is a terminal that wants them.
 pub fn print(text: &str) {
-    if !text.is_empty() {
-        let _ = writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n'));
+    if !text.is_empty()
+        && writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n')).is_err()
+    {
+        IS_CLOSED.store(true, Relaxed);
     }
+}
+
+pub fn is_read() -> bool {
+    !IS_CLOSED.load(Relaxed)
+}
+
+pub fn clear_screen() {
+    let _ = write!(std::io::stdout(), "\x1b[H\x1b[2J");
 }
 
 /// Prints data exactly when it is piped, and harmlessly on a terminal.
@@ -140,7 +154,8 @@ pub fn count(number: usize, noun: &str) -> String {
 
 pub fn duration(duration: Duration) -> String {
     match duration.as_millis() {
-        ..1000 => format!("{} ms", duration.as_millis()),
+        ..10 => format!("{:.1} ms", duration.as_secs_f32() * 1e3),
+        10..1000 => format!("{} ms", duration.as_millis()),
         _ => format!("{:.1} s", duration.as_secs_f32()),
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use super::output::{self, Progress};
 use crate::problem::Result;
-use crate::protocol::{Abilities, Client, ListKind};
+use crate::protocol::{Abilities, ListKind};
 use crate::router::Gateway;
 use crate::upstream::{Requester, Schemas, Server};
 
@@ -19,13 +19,14 @@ pub struct Probe {
 }
 
 /// Starts the chosen servers in parallel, reads their lists into the cache, and lets them go.
+/// Built-in servers are listed too, but are not worth reporting on.
 pub async fn probe(gateway: &Gateway, is_chosen: impl Fn(&Server) -> bool) -> Vec<Probe> {
     let servers = gateway.pool.servers();
     let chosen: Vec<_> = servers.iter().filter(|server| is_chosen(server)).collect();
     let waiting = RefCell::new(chosen.iter().map(|server| &*server.name).collect::<Vec<_>>());
     let describe = || format!("Starting {}", waiting.borrow().join(", "));
     let progress = Progress::start(describe());
-    let requester = Requester { client: Client::all_capable().into(), owner: None };
+    let requester = Requester::discovery();
     let probes = chosen.iter().map(async |&server| {
         let (lease, took) = gateway.pool.probe(server, &requester).await;
         waiting.borrow_mut().retain(|name| *name != &*server.name);
@@ -33,7 +34,9 @@ pub async fn probe(gateway: &Gateway, is_chosen: impl Fn(&Server) -> bool) -> Ve
         let outcome = lease.map(|_| server.schemas(Abilities::all()).expect("starting lists it"));
         Probe { server: server.clone(), outcome, took }
     });
-    join_all(probes).await
+    let mut probes = join_all(probes).await;
+    probes.retain(|probe| !probe.server.config().is_built_in());
+    probes
 }
 
 /// Such as `13 tools, 4 prompts, 7 resources`.

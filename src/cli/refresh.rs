@@ -7,7 +7,6 @@ use super::probe::probe;
 use super::{Context, Verdict, with_servers};
 use crate::problem::Result;
 use crate::protocol::ListKind;
-use crate::router::Gateway;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    let gateway = Gateway::new(context.load_config()?);
+    let gateway = context.gateway()?;
     let config = gateway.config();
     args.servers.iter().try_for_each(|name| config.server(name).map(drop))?;
     let is_chosen =

@@ -2,15 +2,18 @@
 
 use std::io::IsTerminal;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Context, Verdict, output};
+use super::{Context, Restrictions, Verdict, output};
 use crate::config::{Expose, Locations, Secret};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::serve::http::{Access, SessionLimits};
+use crate::serve::{live, reload};
 use crate::{files, protocol, serve};
 
 #[derive(clap::Args)]
@@ -23,6 +26,8 @@ pub struct Args {
     /// Hosts must send a bearer token: GATEWAY_TOKEN, or else one that is generated and saved.
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     http: Option<SocketAddr>,
+    #[command(flatten)]
+    restrictions: Restrictions,
     #[command(flatten)]
     options: HttpOptions,
 }
@@ -49,20 +54,29 @@ struct HttpOptions {
 
 pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
     context.overrides.expose = args.expose;
-    let gateway = Gateway::new(context.load_config()?);
+    let loaded_at = SystemTime::now();
+    let (gateway, profile) = args.restrictions.apply(&mut context)?;
+    let _reloading = AbortOnDropHandle::new(tokio::spawn(reload::keep_current(
+        gateway.clone(),
+        context.overrides,
+        loaded_at,
+    )));
     if let Some(address) = args.http {
-        return Box::pin(serve_http(gateway, address, args.options)).await;
+        return Box::pin(serve_http(gateway, profile, address, args.options)).await;
     } else if std::io::stdin().is_terminal() {
         output::note(
             "Waiting for an MCP host on stdin. To add the gateway to an editor, run `gateway export-mcp`.",
         );
     }
-    serve::stdio::serve(gateway).await;
+    let _answering =
+        AbortOnDropHandle::new(tokio::spawn(live::answer(gateway.clone(), "stdio".into())));
+    serve::stdio::serve(gateway, profile).await;
     Ok(Verdict::Success)
 }
 
 async fn serve_http(
-    gateway: std::sync::Arc<Gateway>,
+    gateway: Arc<Gateway>,
+    profile: Option<Arc<str>>,
     address: SocketAddr,
     options: HttpOptions,
 ) -> Result<Verdict> {
@@ -84,9 +98,16 @@ async fn serve_http(
         )
     })?;
     let address = listener.local_addr().unwrap_or(address);
-    let access =
-        Access { token, is_loopback, hosts: options.allow_host, origins: options.allow_origin };
+    let access = Access {
+        token,
+        profile,
+        is_loopback,
+        hosts: options.allow_host,
+        origins: options.allow_origin,
+    };
     let limits = SessionLimits { count: options.max_sessions, idle: options.session_timeout };
+    let _answering =
+        AbortOnDropHandle::new(tokio::spawn(live::answer(gateway.clone(), address.to_string())));
     let serving = serve::http::serve(listener, gateway, access, limits);
     output::note(format!("Serving at http://{address}/mcp {}", output::inert(&access_note)));
     serving.await;

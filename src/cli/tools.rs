@@ -1,21 +1,28 @@
 //! `gateway tools`
 
 use std::io::Read;
-use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::output::{self, BOLD, DIM, Progress, paint};
 use super::probe::probe;
-use super::{Context, Verdict, with_servers};
+use super::{Context, Restrictions, Verdict, changes, with_servers};
 use crate::catalog::{Found, Lookup};
 use crate::problem::{Cause, Problem, Result};
-use crate::protocol::{Abilities, Client};
-use crate::router::{self, Caller, Gateway, Query};
+use crate::protocol::Abilities;
+use crate::router::{self, Caller, Query};
 use crate::wire::{Json, Object};
 
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    restrictions: Restrictions,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Command {
+enum Command {
     /// List the tools
     List(Filter),
     /// Search the tools as a model would
@@ -35,6 +42,16 @@ pub enum Command {
         tool: String,
         /// One JSON object, `-` to read one from stdin, or NAME=VALUE pairs
         arguments: Vec<String>,
+    },
+    /// Show how tools have changed since they were first seen or last approved
+    Diff {
+        /// Only these servers or tools
+        names: Vec<String>,
+    },
+    /// Accept changed tools as they are now
+    Approve {
+        /// Only these servers or tools
+        names: Vec<String>,
     },
 }
 
@@ -59,37 +76,37 @@ struct Row<'a> {
     input_schema: &'a Json,
 }
 
-pub async fn run(context: &Context, command: Command) -> Result<Verdict> {
-    let gateway = Gateway::new(context.load_config()?);
+pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> Result<Verdict> {
+    let (gateway, profile) = restrictions.apply(&mut context)?;
+    let (context, caller) = (&context, Caller::local(&gateway, profile));
     let query = |text, Filter { category, server }| Query { text, category, server };
     let work = async {
         match command {
-            Command::List(filter) => show(context, &gateway, query(None, filter), usize::MAX).await,
+            Command::List(filter) => show(context, &caller, query(None, filter), usize::MAX).await,
             Command::Search { query: words, limit, filter } => {
-                show(context, &gateway, query(Some(words.join(" ")), filter), limit).await
+                show(context, &caller, query(Some(words.join(" ")), filter), limit).await
             }
-            Command::Call { tool, arguments } => call(context, &gateway, &tool, &arguments).await,
+            Command::Call { tool, arguments } => call(context, &caller, &tool, &arguments).await,
+            Command::Diff { names } => changes::diff(context, &gateway, &names),
+            Command::Approve { names } => changes::approve(context, &gateway, &names),
         }
     };
     with_servers(&gateway, work).await
 }
 
-async fn show(
-    context: &Context,
-    gateway: &Arc<Gateway>,
-    query: Query,
-    limit: usize,
-) -> Result<Verdict> {
-    query.server.iter().try_for_each(|name| gateway.config().server(name).map(drop))?;
-    let probes = probe(gateway, |server| {
-        query.concerns(server) && server.schemas(Abilities::empty()).is_none()
-    });
+async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) -> Result<Verdict> {
+    let (gateway, mut unknown) = (caller.gateway(), caller.servers());
+    if let Some(name) = query.server.as_ref().filter(|name| gateway.pool.server(name).is_none()) {
+        gateway.config().server(name)?;
+    }
+    unknown.retain(|server| query.concerns(server) && server.schemas(Abilities::empty()).is_none());
+    let probes = probe(gateway, |server| unknown.iter().any(|it| it.name == server.name));
     for probe in probes.await {
         if let Err(problem) = probe.outcome {
             output::report("warning", &problem.within(&probe.server.name));
         }
     }
-    let catalog = gateway.catalog(Abilities::empty());
+    let catalog = caller.catalog();
     let found = router::find(&catalog, &query);
     let rows = found.iter().take(limit).map(|&Found { tool, category }| Row {
         name: &tool.item.name,
@@ -119,13 +136,7 @@ async fn show(
     Ok(Verdict::Success)
 }
 
-async fn call(
-    context: &Context,
-    gateway: &Arc<Gateway>,
-    tool: &str,
-    given: &[String],
-) -> Result<Verdict> {
-    let caller = Caller::local(gateway, Client::plain());
+async fn call(context: &Context, caller: &Caller, tool: &str, given: &[String]) -> Result<Verdict> {
     let progress = Progress::start(format!("Calling {}", output::inert(tool)));
     let arguments = match given {
         [dash] if dash == "-" => {
@@ -136,10 +147,10 @@ async fn call(
             parse_object(bytes)?
         }
         [json] if json.trim_start().starts_with(['{', '[']) => parse_object(json.clone().into())?,
-        pairs => parse_pairs(&caller, tool, pairs).await?,
+        pairs => parse_pairs(caller, tool, pairs).await?,
     };
     let params = Object::new().with("name", tool).with("arguments", arguments);
-    let reply = router::route(&caller, "tools/call", params).await;
+    let reply = router::route(caller, "tools/call", params).await;
     drop(progress);
     let result = reply.map_err(|error| {
         Problem::new(

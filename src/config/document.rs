@@ -32,7 +32,7 @@ const SYNONYMS: [(&str, &str); 14] = [
 ];
 
 /// Keys whose value is one of a few lower-case words.
-const KEYWORD_KEYS: [&str; 3] = ["type", "scope", "expose"];
+const KEYWORD_KEYS: [&str; 4] = ["type", "scope", "expose", "record"];
 
 #[derive(Default)]
 pub struct Document {

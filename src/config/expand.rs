@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
 use super::Locations;
+use crate::files;
 use crate::problem::{Cause, Problem, Result};
 
 const MAX_NESTING: usize = 16;
@@ -20,6 +21,12 @@ pub struct Variables {
 /// Expands the fields of one server, and remembers what it needed.
 pub struct Expander<'a> {
     variables: &'a Variables,
+    /// What the paths of `${file:…}` start from.
+    base: &'a Path,
+    /// Each `${cmd:…}`, with its output once it has been run.
+    pub commands: BTreeMap<String, Option<String>>,
+    /// The files that were read.
+    pub files: Vec<PathBuf>,
     /// Names that have no value and no default.
     pub missing: Vec<String>,
     /// The names and values of the variables that were used.
@@ -47,8 +54,9 @@ impl Variables {
         self.withheld.values().any(|withheld| withheld == file)
     }
 
-    pub fn expander(&self) -> Expander<'_> {
-        Expander { variables: self, missing: Vec::new(), used: Vec::new(), passed_on: Vec::new() }
+    pub fn expander<'a>(&'a self, base: &'a Path) -> Expander<'a> {
+        let (commands, files, missing, used, passed_on) = Default::default();
+        Expander { variables: self, base, commands, files, missing, used, passed_on }
     }
 
     /// An empty value counts as none: it is what a copied `.env.example` leaves behind.
@@ -74,6 +82,18 @@ impl Expander<'_> {
     /// A missing variable expands to nothing here, so that [`Self::check`] can name them all.
     pub fn expand(&mut self, text: &str) -> Result<String> {
         self.expand_within(text, 0)
+    }
+
+    /// For a setting that has no later moment at which to run a command.
+    pub fn expand_now(&mut self, text: &str) -> Result<String> {
+        let expanded = self.expand(text)?;
+        if !self.commands.is_empty() {
+            return Err(Problem::invalid(
+                "`${cmd:…}` only works in a server's entry",
+                "Use `${file:…}` or a variable.",
+            ));
+        }
+        self.check().map(|()| expanded)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -128,14 +148,47 @@ impl Expander<'_> {
         Ok(expanded + rest)
     }
 
+    fn file(&mut self, path: &str, depth: usize) -> Result<String> {
+        let path = self.base.join(self.expand_within(path.trim(), depth + 1)?);
+        self.files.push(path.clone());
+        let text =
+            files::read_text(&path)?.filter(|text| !text.trim().is_empty()).ok_or_else(|| {
+                Problem::new(
+                    Cause::MissingKey,
+                    format!("{} is missing or empty", path.display()),
+                    "Put the secret in it.",
+                )
+            })?;
+        self.used.push(("secret".into(), text.trim().into()));
+        Ok(text.trim().into())
+    }
+
+    /// A command is only run when its server starts. Until then it has a stand-in, which is
+    /// valid in any field and tells one command from another.
+    fn command(&mut self, command: &str) -> String {
+        let output = self.commands.entry(command.trim().into()).or_default().clone();
+        self.used.extend(output.clone().map(|output| ("secret".into(), output)));
+        output
+            .unwrap_or_else(|| format!("https://from-command.invalid/{}", files::digest([command])))
+    }
+
     /// `None` for what is not ours to expand, such as a shell's `${1}` or `${name%.*}`.
     fn placeholder(&mut self, inside: &str, depth: usize) -> Result<Option<String>> {
         if let Some(value) = self.variables.built_in(inside) {
             return Ok(Some(value));
         }
-        if let Some(("input" | "config" | "command", _)) = inside.split_once(':') {
-            let detail = format!("`${{{inside}}}` can only be filled in by VS Code");
-            return Err(Problem::invalid(detail, "Use a variable instead, such as `${API_KEY}`."));
+        match inside.split_once(':') {
+            Some((_, default)) if default.starts_with('-') => {}
+            Some(("file", path)) => return self.file(path, depth).map(Some),
+            Some(("cmd", command)) => return Ok(Some(self.command(command))),
+            Some(("input" | "config" | "command", _)) => {
+                let detail = format!("`${{{inside}}}` can only be filled in by VS Code");
+                return Err(Problem::invalid(
+                    detail,
+                    "Use a variable instead, such as `${API_KEY}`.",
+                ));
+            }
+            _ => {}
         }
         let reference = inside.strip_prefix("env:").unwrap_or(inside);
         let (name, default) = match reference.split_once(":-") {
@@ -186,7 +239,7 @@ mod tests {
         (locations.user_home, locations.project) = ("/home/ada".into(), "/work/app".into());
         let mut variables = Variables::new(&locations);
         variables.define("IS_SET".into(), value.into());
-        let mut expander = variables.expander();
+        let mut expander = variables.expander("/".as_ref());
         expander.expand(text).and_then(|text| expander.check().map(|()| text))
     }
 

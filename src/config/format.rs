@@ -1,5 +1,6 @@
 //! The config file's format. The comments here become its JSON Schema.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -7,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
+use super::hooks::{HookEvent, HookGroup};
+use super::profile::ProfileEntry;
 use crate::protocol::Version;
 
 /// The newest `version` that this release reads.
@@ -28,6 +31,16 @@ pub struct Settings {
     pub expose: Option<Expose>,
     /// Tools (`server__tool`, with `*` as a wildcard) or categories to list even when lazy.
     pub pin: Option<Vec<String>>,
+    /// Serve only tools that are marked read-only.
+    pub read_only: Option<bool>,
+    /// Withhold a tool whose definition has changed, until `gateway tools approve`.
+    pub hold_changes: Option<bool>,
+    /// Named sets of tools, chosen by `--profile` or by HTTP path and token.
+    pub profiles: Option<IndexMap<String, ProfileEntry>>,
+    /// What to run around tool calls and sessions, in Claude Code's format.
+    pub hooks: Option<IndexMap<HookEvent, Vec<HookGroup>>>,
+    /// What to note of each call, for `gateway usage`. Default: `calls`.
+    pub record: Option<Recorded>,
 }
 
 /// One server.
@@ -79,6 +92,18 @@ pub struct Entry {
     pub allow_tools: Option<Vec<String>>,
     /// Never serve these tools, with `*` as a wildcard. Wins over `allowTools`.
     pub deny_tools: Option<Vec<String>>,
+    /// Serve only those of its tools that are marked read-only.
+    pub read_only: Option<bool>,
+    /// Overrides `holdChanges` for this server.
+    pub hold_changes: Option<bool>,
+    /// Corrections to its tools, by name, with `*` as a wildcard.
+    pub tool_overrides: Option<IndexMap<String, ToolOverride>>,
+    /// How many calls it works on at once. Others wait their turn.
+    pub max_concurrent: Option<NonZeroU16>,
+    /// How many calls it takes in a time, such as `60/1m`. Others are refused.
+    pub rate_limit: Option<Rate>,
+    /// How often it is pinged while it runs idle. Default: `1m`.
+    pub health_interval: Option<Span>,
     /// Who shares one process of it. Default: `session`, unless it is known to keep no state.
     pub scope: Option<Scope>,
     /// How long a call may go without a reply or progress. Default: `30m`.
@@ -125,6 +150,33 @@ pub enum Transport {
     #[serde(alias = "streamable-http", alias = "streamable_http", alias = "streamablehttp")]
     Http,
     Sse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Recorded {
+    Off,
+    /// Who called what and when, with sizes and the outcome.
+    #[default]
+    Calls,
+    /// The start of each call's arguments and result as well.
+    Payloads,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ToolOverride {
+    pub description: Option<String>,
+    /// Laid over the tool's own, such as `{"readOnlyHint": true}`.
+    pub annotations: Option<IndexMap<String, Value>>,
+}
+
+/// A number of calls and a time, such as `10/s` or `100/5m`.
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "String")]
+pub struct Rate {
+    pub calls: usize,
+    pub period: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -191,6 +243,18 @@ impl<'de> Deserialize<'de> for Span {
         let longest = Duration::from_hours(10 * 365 * 24);
         let span = humantime::parse_duration(&text.to_lowercase());
         span.map(|span| Self(span.min(longest))).map_err(de::Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for Rate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Scalar(text) = Scalar::deserialize(deserializer)?;
+        let rate = text.split_once('/').and_then(|(calls, period)| {
+            let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+            let period = humantime::parse_duration(&format!("{one}{period}")).ok()?;
+            Some(Self { calls: calls.trim().parse().ok().filter(|&calls| calls > 0)?, period })
+        });
+        rate.ok_or_else(|| de::Error::custom("expected calls and a time, such as \"60/1m\""))
     }
 }
 

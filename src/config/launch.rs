@@ -12,8 +12,8 @@ use super::expand::Expander;
 use super::format::{Entry, Inherit, OAuth, OAuthChoice, Scalar, Transport};
 use super::{DEPTH_VARIABLE, Locations, Redactor, Secret};
 use crate::data::LAUNCHERS;
-use crate::files;
 use crate::problem::{Cause, Problem, Result};
+use crate::{files, platform};
 
 /// An argument with one of these endings is the program's own code, not its data.
 const SCRIPT_ENDINGS: [&str; 11] =
@@ -29,6 +29,8 @@ pub struct Launch {
 pub enum Target {
     Program(Program),
     Remote(Remote),
+    /// Runs inside the gateway.
+    BuiltIn,
 }
 
 #[derive(Clone, Debug)]
@@ -98,6 +100,7 @@ impl Launch {
                     parts.push(format!("{name}={:?}", value.as_ref().map(Secret::expose)).into());
                 }
             }
+            Target::BuiltIn => parts.extend(file_stamp(&platform::own_program()).map(Vec::from)),
             Target::Remote(remote) => {
                 let headers = remote.headers.iter();
                 parts.extend(headers.map(|(name, value)| {
@@ -146,6 +149,13 @@ impl Program {
         environment.extend(std::env::join_paths(folders).map(|path| ("PATH".into(), path)));
         environment.insert(DEPTH_VARIABLE.into(), (depth() + 1).to_string().into());
         environment
+    }
+
+    /// What it inherits beyond the baseline, which may be secrets.
+    pub fn extra_inheritance(&self) -> Vec<(OsString, OsString)> {
+        let baseline: BTreeMap<_, _> = environment::inherited(&[]).collect();
+        let all: BTreeMap<_, _> = environment::inherited(&self.inherit).collect();
+        all.into_iter().filter(|(name, _)| !baseline.contains_key(name)).collect()
     }
 
     fn search_path(&self) -> OsString {

@@ -18,7 +18,8 @@ use crate::problem::{Cause, Problem, Result};
 
 pub struct Layers {
     pub files: Vec<FileInForce>,
-    pub settings: Settings,
+    /// Each layer's, lowest first, with the folder that its relative paths start from.
+    pub settings: Vec<(Settings, PathBuf)>,
     pub entries: IndexMap<String, Layered>,
     /// Whether any file, trusted or not, has `mcpServers`.
     pub lists_servers: bool,
@@ -59,10 +60,9 @@ impl Layers {
     pub fn read(locations: &Locations) -> Result<Self> {
         let mut merger = Merger {
             trust: Trust::load(locations)?,
-            settings: Map::new(),
             layers: Self {
                 files: Vec::new(),
-                settings: Settings::default(),
+                settings: Vec::new(),
                 entries: IndexMap::new(),
                 lists_servers: false,
                 variables: Variables::new(locations),
@@ -89,8 +89,7 @@ impl Layers {
                 merger.add_config(&local, Role::Local)?;
             }
         }
-        let settings = Settings::deserialize(merger.settings).expect("each key has been checked");
-        Ok(Self { settings, ..merger.layers })
+        Ok(merger.layers)
     }
 }
 
@@ -103,7 +102,6 @@ enum Provenance {
 
 struct Merger {
     trust: Trust,
-    settings: Map<String, Value>,
     layers: Layers,
 }
 
@@ -136,7 +134,9 @@ impl Merger {
         let base = folder.parent().filter(|_| folder.ends_with(PROJECT_FOLDER)).unwrap_or(folder);
 
         if !needs_trust || file.admits(&self.trust, Claim::settings(&document.settings)) {
-            self.settings.extend(document.settings);
+            let settings =
+                Settings::deserialize(document.settings).expect("each key has been checked");
+            self.layers.settings.push((settings, base.into()));
         }
         self.layers.lists_servers |= document.servers.is_some();
         self.layers.warnings.extend(document.warnings);
@@ -159,7 +159,7 @@ impl Merger {
 
     fn env_file_text(&self, written: &Written, base: &Path) -> Option<String> {
         let path =
-            self.layers.variables.expander().expand(written.fields.get("envFile")?.as_str()?);
+            self.layers.variables.expander(base).expand(written.fields.get("envFile")?.as_str()?);
         files::read_text(&base.join(path.ok()?)).ok()?
     }
 }
@@ -182,28 +182,30 @@ impl FileInForce {
     }
 
     fn admits(&mut self, trust: &Trust, claim: Claim) -> bool {
-        let approved = trust.covers(&self.path, &claim);
-        if approved { &mut self.approved } else { &mut self.unapproved }.push(claim);
-        approved
+        let verdict = trust.judge(&self.path, claim);
+        verdict.map(|it| self.approved.push(it)).map_err(|it| self.unapproved.push(it)).is_ok()
     }
 }
 
 impl Layered {
+    pub fn says_what_to_run(&self) -> bool {
+        ["command", "url", "registry"].iter().any(|key| self.written.fields.contains_key(*key))
+    }
+
     /// An entry that says what to run starts afresh, so that it never receives secrets that
     /// were meant for another program. Any other entry adjusts the one below it.
     fn overlay(&mut self, upper: Written, base: &Path) {
-        let is_whole =
-            ["command", "url", "registry"].iter().any(|key| upper.fields.contains_key(*key));
-        if is_whole || self.written.place.is_empty() {
-            *self = Self { written: upper, base: base.into() };
+        let upper = Self { written: upper, base: base.into() };
+        if upper.says_what_to_run() || self.written.place.is_empty() {
+            *self = upper;
         } else {
-            overlay_fields(&mut self.written.fields, upper.fields);
-            self.written.mistake = self.written.mistake.take().or(upper.mistake);
+            overlay_fields(&mut self.written.fields, upper.written.fields);
+            self.written.mistake = self.written.mistake.take().or(upper.written.mistake);
         }
     }
 }
 
-/// Objects such as `env` merge key by key. Anything else is replaced.
+/// Objects such as `env` merge key by key, and denials add up. Anything else is replaced.
 pub fn overlay_fields(lower: &mut Map<String, Value>, upper: Map<String, Value>) {
     for (key, value) in upper {
         match (lower.get_mut(&key), value) {
@@ -212,6 +214,9 @@ pub fn overlay_fields(lower: &mut Map<String, Value>, upper: Map<String, Value>)
                 below.retain(|name, _| !above.contains_key(name));
                 above.append(below);
                 *below = above;
+            }
+            (Some(Value::Array(below)), Value::Array(above)) if key == "denyTools" => {
+                below.extend(above)
             }
             (_, value) => drop(lower.insert(key, value)),
         }

@@ -5,6 +5,7 @@ use std::{env, path};
 
 use etcetera::BaseStrategy;
 
+use crate::files;
 use crate::problem::{Cause, Problem, Result};
 
 pub const PROJECT_FOLDER: &str = ".gateway";
@@ -57,6 +58,23 @@ impl Locations {
 
     pub fn user_config(&self) -> PathBuf {
         self.config.join("config.json")
+    }
+
+    /// Where running gateways and shared servers have their sockets.
+    pub fn sockets(&self) -> Result<PathBuf> {
+        let preferred = self.state.join("run");
+        crate::platform::socket_folder(
+            &preferred,
+            &files::digest([preferred.as_os_str().as_encoded_bytes()]),
+        )
+        .map_err(|error| Problem::file("use", &preferred, error))
+    }
+
+    /// A server's name may hold anything, so the file's is only a likeness of it.
+    pub fn log_file(&self, server: &str) -> PathBuf {
+        let likeness: String =
+            server.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '-').take(40).collect();
+        self.state.join("logs").join(format!("{likeness}-{}.log", &files::digest([server])[..8]))
     }
 
     /// The shared file, then the personal one.

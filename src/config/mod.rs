@@ -4,20 +4,26 @@ mod document;
 mod environment;
 mod expand;
 pub mod format;
+pub mod hooks;
 mod launch;
 mod layers;
 mod locations;
+mod profile;
+mod registry;
 mod secrets;
 mod server;
+mod tool_policy;
 pub mod trust;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use format::{Expose, Scope};
+pub use format::{Expose, Recorded, Scope};
+use indexmap::IndexMap;
 pub use launch::{Launch, Login, Program, Remote, Target};
 pub use layers::{FileInForce, Role};
 pub use locations::Locations;
+pub use profile::Profile;
 pub use secrets::{Redactor, Secret};
 pub use server::ServerConfig;
 
@@ -26,12 +32,16 @@ use crate::problem::{Problem, Result};
 /// Marks the processes below a gateway, so that one that launches itself is caught.
 pub const DEPTH_VARIABLE: &str = "GATEWAY_DEPTH";
 
+/// The name of the server with which hosts inspect the gateway itself.
+pub const BUILT_IN: &str = "gateway";
+
 /// What the command line and `GATEWAY_*` variables have to say.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     /// The file to use alone.
     pub config: Option<PathBuf>,
     pub expose: Option<Expose>,
+    pub read_only: bool,
 }
 
 pub struct Config {
@@ -39,8 +49,15 @@ pub struct Config {
     pub files: Vec<FileInForce>,
     /// In the order written, including those that are disabled or broken.
     pub servers: Vec<Arc<ServerConfig>>,
+    /// The gateway's own servers, unless the config disables them.
+    built_in: Vec<Arc<ServerConfig>>,
     pub expose: Expose,
     pub pin: Vec<String>,
+    pub read_only: bool,
+    pub hold_changes: bool,
+    pub record: Recorded,
+    pub profiles: IndexMap<String, Arc<Profile>>,
+    pub hooks: Vec<hooks::Hook>,
     /// Whether `servers` is the registry's starter set, because no file lists any.
     pub is_starter_set: bool,
     /// Mistakes that cost nothing, such as a key that only some editor knows.
@@ -51,22 +68,87 @@ impl Config {
     /// Fails only for a file that is broken as a whole. A broken entry costs its own server.
     pub fn load(overrides: &Overrides) -> Result<Self> {
         let locations = Locations::find(overrides.config.as_deref())?;
-        let layers = layers::Layers::read(&locations)?;
+        let mut layers = layers::Layers::read(&locations)?;
+        let variables = Arc::new(layers.variables);
+        let server = |(name, entry)| Arc::new(ServerConfig::new(name, entry, &variables));
+        let own = layers.entries.get(BUILT_IN).filter(|entry| !entry.says_what_to_run()).is_some();
+        let own = own.then(|| layers.entries.shift_remove(BUILT_IN)).flatten().unwrap_or_default();
         let is_starter_set = !layers.lists_servers && locations.explicit.is_none();
-        let entries = if is_starter_set { server::starter_set() } else { layers.entries };
-        let servers = entries
-            .into_iter()
-            .map(|(name, entry)| Arc::new(ServerConfig::new(name, entry, &layers.variables)))
-            .collect();
-        Ok(Self {
+        let entries = if is_starter_set { registry::starter_set() } else { layers.entries };
+        let mut config = Self {
+            built_in: Vec::from_iter(
+                (!entries.contains_key(BUILT_IN)).then(|| server((BUILT_IN.into(), own))),
+            ),
+            servers: entries.into_iter().map(server).collect(),
             locations,
             files: layers.files,
-            servers,
-            expose: overrides.expose.or(layers.settings.expose).unwrap_or_default(),
-            pin: layers.settings.pin.unwrap_or_default(),
+            expose: Expose::default(),
+            pin: Vec::new(),
+            read_only: false,
+            hold_changes: false,
+            record: Recorded::default(),
+            profiles: IndexMap::new(),
+            hooks: Vec::new(),
             is_starter_set,
             warnings: layers.warnings,
+        };
+        for (settings, base) in layers.settings {
+            config.apply(settings, &base, &variables);
+        }
+        config.expose = overrides.expose.unwrap_or(config.expose);
+        config.read_only |= overrides.read_only;
+        Ok(config)
+    }
+
+    /// Lays one file's settings over those below. Hooks add up, so no layer drops another's guard.
+    fn apply(&mut self, settings: format::Settings, base: &Path, variables: &expand::Variables) {
+        self.expose = settings.expose.unwrap_or(self.expose);
+        self.pin = settings.pin.unwrap_or(std::mem::take(&mut self.pin));
+        self.read_only = settings.read_only.unwrap_or(self.read_only);
+        self.hold_changes = settings.hold_changes.unwrap_or(self.hold_changes);
+        self.record = settings.record.unwrap_or(self.record);
+        for (name, entry) in settings.profiles.unwrap_or_default() {
+            self.profiles.insert(name, Arc::new(Profile::new(entry, variables.expander(base))));
+        }
+        for (event, groups) in settings.hooks.unwrap_or_default() {
+            self.hooks
+                .extend(groups.into_iter().flat_map(|group| group.hooks(event, base, variables)));
+        }
+    }
+
+    /// Every file whose appearance or change could change this config.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        let locations = &self.locations;
+        let mut files = match &locations.explicit {
+            Some(file) => vec![file.clone()],
+            None => [&[locations.user_config()][..], &Locations::project_files(&locations.project)]
+                .concat(),
+        };
+        files.extend([&locations.config, &locations.project].map(|folder| folder.join(".env")));
+        files.push(trust::Trust::path(locations));
+        files.extend(self.servers.iter().flat_map(|server| server.files.clone()));
+        files
+    }
+
+    /// The enabled servers, and then the built-in ones.
+    pub fn served(&self) -> impl Iterator<Item = &Arc<ServerConfig>> {
+        self.servers.iter().chain(&self.built_in).filter(|server| server.enabled)
+    }
+
+    /// A profile that is gone from the config admits nothing.
+    pub fn profile(&self, name: Option<&str>) -> Option<Arc<Profile>> {
+        name.map(|name| {
+            self.profiles.get(name).cloned().unwrap_or_else(|| Profile::closed().into())
         })
+    }
+
+    pub fn check_profile(&self, name: Option<&str>) -> Result<()> {
+        let Some(name) = name.filter(|name| !self.profiles.contains_key(*name)) else {
+            return Ok(());
+        };
+        let hint = crate::problem::suggestion(name, self.profiles.keys().map(String::as_str));
+        let hint = hint.unwrap_or_else(|| "Define it under `profiles`.".into());
+        Err(Problem::invalid(format!("no profile is called `{name}`"), hint))
     }
 
     pub fn enabled_servers(&self) -> impl Iterator<Item = &Arc<ServerConfig>> {

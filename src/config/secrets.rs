@@ -115,6 +115,24 @@ impl Redactor {
         })
     }
 
+    /// For handing to a helper process, through a pipe.
+    pub fn expose(&self) -> Vec<(String, bool)> {
+        self.values
+            .iter()
+            .map(|(value, as_)| (value.expose().into(), *as_ == Certainty::Secret))
+            .collect()
+    }
+
+    pub fn from_exposed(values: Vec<(String, bool)>) -> Self {
+        let certainty = |is_secret| if is_secret { Certainty::Secret } else { Certainty::Doubtful };
+        Self {
+            values: values
+                .into_iter()
+                .map(|(value, is_secret)| (value.into(), certainty(is_secret)))
+                .collect(),
+        }
+    }
+
     fn add(&mut self, value: &str, certainty: Certainty) {
         let least = if certainty == Certainty::Secret { MIN_LENGTH } else { MIN_DOUBTFUL_LENGTH };
         let is_noted = |(known, as_): &(Secret, _)| known.expose() == value && *as_ == certainty;
@@ -169,6 +187,19 @@ pub fn written_in(entry: &Value) -> Redactor {
             Some(value) if is_secret(name, value) => redactor.note(name, value),
             value => redactor.note_parts(value.unwrap_or_default()),
         }
+    }
+    let hooks = entry["hooks"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(_, groups)| groups.as_array());
+    let hooks = hooks.flatten().filter_map(|group| group["hooks"].as_array()).flatten();
+    let profiles = entry["profiles"].as_object().into_iter().flat_map(|profiles| profiles.values());
+    for part in hooks.chain(profiles) {
+        redactor.values.extend(written_in(part).values);
+        ["token", "apiKey"]
+            .iter()
+            .for_each(|key| redactor.note(key, part[key].as_str().unwrap_or_default()));
     }
     redactor.values.retain(|(value, _)| is_literal(&value.expose()));
     redactor

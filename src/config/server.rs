@@ -1,25 +1,30 @@
 //! One server's settings: its entry, laid over the registry's, with the defaults filled in.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use wildmatch::WildMatch;
+use serde_json::Value;
 
-use super::expand::Variables;
-use super::format::{Entry, Scalar, Scope, Span};
+use super::expand::{Expander, Variables};
+use super::format::{Entry, Rate, Scalar, Scope, Span};
 use super::launch::{self, Launch, Resolver, Target};
 use super::layers::{Layered, overlay_fields};
-use super::{Redactor, secrets};
-use crate::data::{KnownServer, LAUNCHERS, Launcher, Package, SERVERS};
-use crate::problem::{Cause, Problem, Result, suggestion};
+use super::tool_policy::ToolPolicy;
+use super::{BUILT_IN, Locations, Redactor, registry, secrets};
+use crate::data::KnownServer;
+use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Version;
+use crate::shell;
 
 /// The names of the built-in servers.
-const RESERVED_NAMES: [&str; 3] = ["gateway", "orchestrator", "worker"];
+const RESERVED_NAMES: [&str; 3] = [BUILT_IN, "orchestrator", "worker"];
 /// Gateways may be nested on purpose, but this deep one must be launching itself.
 const MAX_DEPTH: u32 = 2;
+/// A password manager may wait for the user to unlock it.
+const SECRET_COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct ServerConfig {
@@ -27,16 +32,13 @@ pub struct ServerConfig {
     pub enabled: bool,
     /// `file:line:column` of its entry; empty for the starter set.
     pub place: String,
-    /// The entry as it would be written out in full, placeholders unexpanded.
-    entry: Entry,
+    /// The folder of the config that defines it.
+    pub base: PathBuf,
     pub known: Option<&'static KnownServer>,
-    /// Why not, if it cannot even be tried.
+    /// Why not, if it cannot even be tried. To start it, use [`Self::reveal`].
     pub launch: Result<Launch>,
     pub missing_keys: Vec<String>,
-    pub category: Option<String>,
-    tool_categories: Vec<(WildMatch, String)>,
-    allow_tools: Option<Vec<WildMatch>>,
-    deny_tools: Vec<WildMatch>,
+    pub tools: ToolPolicy,
     pub scope: Scope,
     pub protocol: Option<Version>,
     pub forward_roots: bool,
@@ -44,68 +46,71 @@ pub struct ServerConfig {
     pub max_timeout: Duration,
     pub start_timeout: Duration,
     pub idle_timeout: Option<Duration>,
-}
-
-/// The registry's starter servers whose runtime is installed.
-pub fn starter_set() -> IndexMap<String, Layered> {
-    let is_runnable = |package: &Package| launchers_of(package).first().is_some_and(is_installed);
-    let starters = SERVERS.iter().filter(|(_, known)| known.starter);
-    let starters = starters.filter(|(_, known)| known.package.as_ref().is_some_and(is_runnable));
-    starters.map(|(name, _)| (name.to_string(), Layered::default())).collect()
+    pub health_interval: Duration,
+    pub max_concurrent: Option<usize>,
+    pub rate_limit: Option<Rate>,
+    /// The files that its secrets come from.
+    pub(super) files: Vec<PathBuf>,
+    /// The entry as it would be written out in full, placeholders unexpanded.
+    entry: Entry,
+    secret_commands: Vec<String>,
+    variables: Arc<Variables>,
 }
 
 impl ServerConfig {
-    pub(super) fn new(name: String, layered: Layered, variables: &Variables) -> Self {
+    pub(super) fn new(name: String, layered: Layered, variables: &Arc<Variables>) -> Self {
+        let is_built_in = name == BUILT_IN && !layered.says_what_to_run();
         let Layered { written, base } = layered;
-        let looked_up = look_up(&name, &written.fields);
+        let looked_up =
+            if is_built_in { Ok(None) } else { registry::look_up(&name, &written.fields) };
         let known = looked_up.clone().ok().flatten();
         let mut fields = known.map(|known| known.entry.clone()).unwrap_or_default();
         overlay_fields(&mut fields, written.fields);
         let mut entry = Entry::deserialize(fields).expect("each key has been checked");
+        // One process for all projects cannot be in any one's folder.
+        if entry.scope == Some(Scope::User) {
+            entry.cwd.get_or_insert_with(|| "${userHome}".into());
+        }
 
-        let mut expander = variables.expander();
-        let locations = &variables.locations;
+        let mut expander = variables.expander(&base);
         let launch = looked_up.and_then(|_| {
+            if is_built_in {
+                entry.category.get_or_insert_with(|| BUILT_IN.into());
+                return Ok(Launch { target: Target::BuiltIn, redactor: Redactor::default() });
+            }
             check_name(&name)?;
             if let Some(package) = known.and_then(|known| known.package.as_ref()) {
-                spell_out(package, &mut entry)?;
+                registry::spell_out(package, &mut entry)?;
             }
-            check_env_file(&entry, &base, variables)?;
-            let (entry, expander, redactor) = (&entry, &mut expander, Redactor::default());
-            Resolver { name: &name, entry, base: &base, locations, expander, redactor }.resolve()
+            check_env_file(&entry, &base, variables, &mut expander)?;
+            resolve(&name, &entry, &base, &variables.locations, &mut expander)
         });
-        let launch = match written.mistake {
-            Some(mistake) => Err(mistake),
-            None => launch.map_err(|mut problem| match problem.cause {
-                Cause::MissingKey => {
-                    let notes = known.iter().flat_map(|known| known.keys.get(&expander.missing[0]));
-                    problem.hint.extend(notes.map(|note| format!(" {note}")));
-                    problem
-                }
-                Cause::Invalid if !written.place.is_empty() => problem.within(&written.place),
-                _ => problem,
-            }),
+        let explain = |mut problem: Problem| match problem.cause {
+            Cause::MissingKey => {
+                let note = known
+                    .zip(expander.missing.first())
+                    .and_then(|(known, key)| known.keys.get(key));
+                problem.hint.extend(note.map(|note| format!(" {note}")));
+                problem
+            }
+            Cause::Invalid if !written.place.is_empty() => problem.within(&written.place),
+            _ => problem,
         };
+        let launch = written.mistake.map_or(launch.map_err(explain), Err);
 
         let is_stateless = known.is_some_and(|known| known.stateless);
         let span =
             |span: Option<Span>, seconds| span.map_or(Duration::from_secs(seconds), |it| it.0);
-        let patterns =
-            |list: &Vec<String>| list.iter().map(|it| WildMatch::new(it.trim())).collect();
-        let category = |name: &String| name.trim().to_lowercase();
         Self {
+            tools: ToolPolicy::new(&name, &entry),
             name,
             enabled: entry.enabled.unwrap_or(true),
             place: written.place,
             known,
             launch,
             missing_keys: expander.missing,
-            category: entry.category.as_ref().map(category),
-            tool_categories: (entry.tool_categories.iter().flatten())
-                .map(|(pattern, name)| (WildMatch::new(pattern), category(name)))
-                .collect(),
-            allow_tools: entry.allow_tools.as_ref().map(patterns),
-            deny_tools: entry.deny_tools.as_ref().map(patterns).unwrap_or_default(),
+            files: expander.files,
+            secret_commands: expander.commands.into_keys().collect(),
             scope: entry.scope.unwrap_or(if is_stateless {
                 Scope::Project
             } else {
@@ -116,46 +121,52 @@ impl ServerConfig {
             timeout: span(entry.timeout, 30 * 60),
             max_timeout: span(entry.max_timeout, 24 * 60 * 60),
             start_timeout: span(entry.start_timeout, 90),
-            idle_timeout: (entry.idle_timeout.is_some() || is_stateless)
+            idle_timeout: (entry.idle_timeout.is_some() || is_stateless || is_built_in)
                 .then(|| span(entry.idle_timeout, 5 * 60)),
+            health_interval: span(entry.health_interval, 60).max(Duration::from_millis(50)),
+            max_concurrent: entry.max_concurrent.map(|limit| limit.get().into()),
+            rate_limit: entry.rate_limit,
             entry,
+            base,
+            variables: variables.clone(),
         }
     }
 
-    pub fn allows(&self, tool: &str) -> bool {
-        let matches = |list: &[WildMatch]| list.iter().any(|pattern| self.names(pattern, tool));
-        !matches(&self.deny_tools) && self.allow_tools.as_deref().is_none_or(matches)
+    pub fn locations(&self) -> &Locations {
+        &self.variables.locations
     }
 
-    /// The patterns of `allowTools` and `denyTools` that name none of `tools`.
-    pub fn unmatched_filters(&self, tools: &[&str]) -> Vec<String> {
-        let filters = self.allow_tools.iter().flatten().chain(&self.deny_tools);
-        let unmatched =
-            filters.filter(|pattern| !tools.iter().any(|tool| self.names(pattern, tool)));
-        unmatched.map(WildMatch::pattern).collect()
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.launch, Ok(Launch { target: Target::BuiltIn, .. }))
     }
 
-    /// A pattern may name a tool with or without its server's prefix.
-    fn names(&self, pattern: &WildMatch, tool: &str) -> bool {
-        let is_prefixed = || pattern.pattern().starts_with(&format!("{}__", self.name));
-        pattern.matches(tool)
-            || (is_prefixed() && pattern.matches(&format!("{}__{tool}", self.name)))
+    pub fn is_remote(&self) -> bool {
+        self.entry.url.is_some()
     }
 
-    /// The category that the config or the registry gives a tool.
-    pub fn category_of(&self, tool: &str) -> Option<&str> {
-        let given = self.tool_categories.iter().find(|(pattern, _)| pattern.matches(tool));
-        given.map(|(_, category)| category).or(self.category.as_ref()).map(String::as_str)
+    /// Its launch with every secret in place, which may take running commands.
+    pub async fn reveal(&self) -> Result<Launch> {
+        let launch = self.launch.clone()?;
+        if self.secret_commands.is_empty() {
+            return Ok(launch);
+        }
+        let mut outputs = BTreeMap::new();
+        for command in &self.secret_commands {
+            outputs.insert(command.clone(), Some(fetch_secret(command, &self.base).await?));
+        }
+        let mut expander = self.variables.expander(&self.base);
+        expander.commands = outputs;
+        resolve(&self.name, &self.entry, &self.base, self.locations(), &mut expander)
     }
 
-    pub fn given_categories(&self) -> impl Iterator<Item = &str> {
-        let some = self.tool_categories.iter().map(|(_, category)| category);
-        self.category.iter().chain(some).map(String::as_str)
-    }
-
-    /// Text from or about this server, without the secrets of its entry.
-    pub fn redact(&self, text: &str) -> String {
-        self.launch.as_ref().map_or_else(|_| text.into(), |launch| launch.redactor.redact(text))
+    /// Whether a process or connection made for `other` would do for this as well.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        let how = |config: &Self| {
+            let Entry { transport, ca_file, .. } = config.entry.clone();
+            let identity = config.launch.as_ref().ok().map(Launch::identity);
+            (identity, config.scope, config.protocol, config.forward_roots, transport, ca_file)
+        };
+        how(self) == how(other)
     }
 
     /// What it runs or where it is, with nothing that could be secret.
@@ -165,7 +176,7 @@ impl ServerConfig {
             (Ok(Target::Remote(remote)), _) => remote.origin.clone(),
             (_, Some(package)) => format!("{} {}", package.name, package.version),
             (Ok(Target::Program(program)), _) => program.command.split(' ').take(1).collect(),
-            (Err(_), None) => String::new(),
+            (Ok(Target::BuiltIn) | Err(_), None) => String::new(),
         }
     }
 
@@ -209,6 +220,34 @@ impl ServerConfig {
     }
 }
 
+fn resolve(
+    name: &str,
+    entry: &Entry,
+    base: &Path,
+    locations: &Locations,
+    expander: &mut Expander,
+) -> Result<Launch> {
+    Resolver { name, entry, base, locations, expander, redactor: Redactor::default() }.resolve()
+}
+
+async fn fetch_secret(command: &str, folder: &Path) -> Result<String> {
+    let reason = match shell::run(command, folder, &[], b"", SECRET_COMMAND_TIMEOUT).await {
+        Ok(output) if output.code == Some(0) && !output.stdout.trim().is_empty() => {
+            return Ok(output.stdout.trim().into());
+        }
+        Ok(output) if output.code == Some(0) => "printed nothing".into(),
+        Ok(output) => output.describe_failure(),
+        Err(reason) => reason,
+    };
+    let program = command.split(' ').next().unwrap_or_default();
+    let detail = format!("the command for its secret, `{program} …`, {reason}");
+    Err(Problem::new(
+        Cause::MissingKey,
+        detail,
+        "Run it by hand; its password manager may be locked.",
+    ))
+}
+
 fn check_name(name: &str) -> Result<()> {
     if launch::depth() >= MAX_DEPTH {
         let hint = "Remove the gateway's own entry from the config that it reads.";
@@ -224,70 +263,18 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 /// The user's own config must not let a project's `.env` in by the back door.
-fn check_env_file(entry: &Entry, base: &std::path::Path, variables: &Variables) -> Result<()> {
+fn check_env_file(
+    entry: &Entry,
+    base: &Path,
+    variables: &Variables,
+    expander: &mut Expander,
+) -> Result<()> {
     let Some(written) = &entry.env_file else { return Ok(()) };
-    let path = base.join(variables.expander().expand(written)?);
+    let path = base.join(expander.expand(written)?);
+    expander.files.push(path.clone());
     if base == variables.locations.config && variables.withholds_from(&path) {
         let detail = format!("{} has not been approved", path.display());
         return Err(Problem::new(Cause::Untrusted, detail, "Read it, then run `gateway trust`."));
     }
     Ok(())
-}
-
-/// The registry server that an entry is based on, if it does not say itself what to run.
-fn look_up(name: &str, fields: &Map<String, Value>) -> Result<Option<&'static KnownServer>> {
-    let has = |key| fields.get(key).is_some_and(|value| !value.is_null());
-    if has("command") || has("url") {
-        return Ok(None);
-    }
-    let name = fields.get("registry").and_then(Value::as_str).unwrap_or(name);
-    SERVERS.get(name.to_lowercase().as_str()).map(Some).ok_or_else(|| {
-        let detail = format!("`{name}` has no `command` or `url`, and is not in the registry");
-        let hint = suggestion(name, SERVERS.keys().copied());
-        Problem::invalid(detail, hint.unwrap_or_else(|| "Add one of them.".into()))
-    })
-}
-
-/// Writes into `entry` the command line that runs `package`.
-fn spell_out(package: &Package, entry: &mut Entry) -> Result<()> {
-    let launcher = match &entry.launcher {
-        None => launchers_of(package)[0],
-        Some(name) => (LAUNCHERS.get(name.as_str()))
-            .filter(|launcher| launcher.ecosystem == package.ecosystem)
-            .ok_or_else(|| {
-                let detail = format!("`{name}` cannot run a package from {}", package.ecosystem);
-                Problem::invalid(detail, "Remove `launcher` to use the one that is installed.")
-            })?,
-    };
-    let module = package.module.clone().unwrap_or_else(|| package.name.replace('-', "_"));
-    let mut args = Vec::new();
-    for arg in &launcher.args {
-        if arg == "{env}" {
-            for variable in entry.env.iter().flat_map(IndexMap::keys) {
-                args.extend(launcher.env_args.iter().map(|it| it.replace("{variable}", variable)));
-            }
-        } else {
-            let arg = arg.replace("{name}", &package.name).replace("{version}", &package.version);
-            args.push(arg.replace("{module}", &module));
-        }
-    }
-    let own = entry.args.take().unwrap_or_default();
-    entry.args = Some(args.into_iter().map(Scalar).chain(own).collect());
-    entry.command = Some(launcher.command.clone());
-    if launcher.obeys_folder {
-        entry.cwd.get_or_insert_with(|| "${userHome}".into());
-    }
-    Ok(())
-}
-
-/// Those that are installed first, and then by rank.
-fn launchers_of(package: &Package) -> Vec<&'static Launcher> {
-    let mut launchers: Vec<_> = LAUNCHERS.values().collect();
-    launchers.retain(|launcher| launcher.ecosystem == package.ecosystem && launcher.rank > 0);
-    launchers.sort_by_cached_key(|launcher| (!is_installed(launcher), launcher.rank));
-    launchers
-}
-
-fn is_installed(launcher: &&Launcher) -> bool {
-    which::which(&launcher.command).is_ok()
 }

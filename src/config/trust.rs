@@ -14,7 +14,7 @@ const FORMAT_VERSION: u32 = 1;
 
 /// Keys that cannot make the gateway run, contact or reveal anything new. A key that is not
 /// listed here needs approval whenever it changes.
-const HARMLESS_KEYS: [&str; 18] = [
+const HARMLESS_KEYS: [&str; 21] = [
     "$schema",
     "version",
     "expose",
@@ -33,6 +33,9 @@ const HARMLESS_KEYS: [&str; 18] = [
     "startTimeout",
     "idleTimeout",
     "type",
+    "maxConcurrent",
+    "rateLimit",
+    "healthInterval",
 ];
 
 /// One part of a project's file, which is approved on its own.
@@ -41,6 +44,9 @@ pub struct Claim {
     pub subject: String,
     /// What approving it allows, for a person to read.
     pub summary: String,
+    /// Whether it was approved as it used to be.
+    #[serde(skip)]
+    pub is_edited: bool,
     #[serde(skip)]
     fingerprint: String,
 }
@@ -63,7 +69,12 @@ impl Claim {
 
     pub(super) fn variable(name: &str, value: &str) -> Self {
         let fingerprint = files::digest([name, value]);
-        Self { subject: format!("variable {name}"), summary: String::new(), fingerprint }
+        Self {
+            subject: format!("variable {name}"),
+            summary: String::new(),
+            is_edited: false,
+            fingerprint,
+        }
     }
 
     fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
@@ -73,29 +84,23 @@ impl Claim {
         let summary = secrets::outline(&sensitive);
         sensitive.sort_all_objects();
         let fingerprint = files::digest([&sensitive.to_string(), attachment]);
-        Self { subject, summary, fingerprint }
+        Self { subject, summary, is_edited: false, fingerprint }
     }
 }
 
 impl Trust {
     pub(super) fn load(locations: &Locations) -> Result<Self> {
-        let path = Self::path(locations);
-        let Some(bytes) = files::read(&path)? else {
-            return Ok(Self { version: FORMAT_VERSION, files: BTreeMap::new() });
-        };
-        let trust = serde_json::from_slice::<Self>(&bytes).ok();
-        trust.filter(|trust| trust.version <= FORMAT_VERSION).ok_or_else(|| {
-            let detail = format!("{} is damaged, or from a later release", path.display());
-            Problem::invalid(
-                detail,
-                "Upgrade the gateway, or delete it and approve projects again.",
-            )
-        })
+        let remedy = "delete it and approve projects again";
+        let trust = files::read_versioned(&Self::path(locations), FORMAT_VERSION, remedy)?;
+        Ok(trust.unwrap_or(Self { version: FORMAT_VERSION, files: BTreeMap::new() }))
     }
 
-    pub(super) fn covers(&self, file: &Path, claim: &Claim) -> bool {
-        self.files.get(file).and_then(|claims| claims.get(&claim.subject))
-            == Some(&claim.fingerprint)
+    /// The claim if it is approved, and otherwise as an error.
+    pub(super) fn judge(&self, file: &Path, claim: Claim) -> Result<Claim, Claim> {
+        match self.files.get(file).and_then(|claims| claims.get(&claim.subject)) {
+            Some(approved) if *approved == claim.fingerprint => Ok(claim),
+            earlier => Err(Claim { is_edited: earlier.is_some(), ..claim }),
+        }
     }
 
     /// Approves `files` exactly as they were read, and forgets what they used to say.
@@ -124,7 +129,7 @@ impl Trust {
         files::write_private(&path, &bytes.map_err(|error| Problem::file("write", &path, error))?)
     }
 
-    fn path(locations: &Locations) -> PathBuf {
+    pub(super) fn path(locations: &Locations) -> PathBuf {
         locations.state.join("trust.json")
     }
 }

@@ -115,7 +115,9 @@ async fn manager(remote: &Remote, login: &Login, resource: &str) -> Result<Autho
     };
     let mut manager = manager.map_err(|error| login_failed(&error))?;
     if remote.ca_file.is_some() {
-        manager.with_client(web_client::build(remote)?).map_err(|error| login_failed(&error))?;
+        manager
+            .with_client(web_client::build(&remote.origin, remote.ca_file.as_deref())?)
+            .map_err(|error| login_failed(&error))?;
     }
     Ok(manager)
 }

@@ -52,17 +52,9 @@ pub struct Tokens {
 
 impl Saved {
     pub fn read(login: &Login) -> Result<Self> {
-        let Some(bytes) = files::read(&login.file)? else {
-            return Ok(Self { version: FORMAT_VERSION, challenge: String::new(), grant: None });
-        };
-        let saved = serde_json::from_slice::<Self>(&bytes).ok();
-        saved.filter(|saved| saved.version <= FORMAT_VERSION).ok_or_else(|| {
-            let detail = format!("{} is damaged, or from a later release", login.file.display());
-            Problem::invalid(
-                detail,
-                format!("Upgrade the gateway, or run `gateway logout {}`.", login.server),
-            )
-        })
+        let remedy = format!("run `gateway logout {}`", login.server);
+        let saved = files::read_versioned(&login.file, FORMAT_VERSION, &remedy)?;
+        Ok(saved.unwrap_or(Self { version: FORMAT_VERSION, challenge: String::new(), grant: None }))
     }
 
     /// Reads it for a change, which no other process or call can make until the lock is dropped.

@@ -1,5 +1,7 @@
 //! Everything that differs between operating systems.
 
+#[cfg(unix)]
+mod lifeline;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;

@@ -1,13 +1,15 @@
-use std::fs::{File, Permissions};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
 use rustix::process::Signal;
-use tokio::net::{UnixStream, unix::pipe};
+use tokio::net::{UnixListener, UnixStream, unix::pipe};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use super::lifeline::Lifeline;
 use super::{Input, Output};
 
 /// Standard input, polled directly where it is a pipe or a socket (which Node's pipes are).
@@ -82,4 +84,63 @@ pub fn limit_stalls(stream: &tokio::net::TcpStream) {
 pub fn has_display() -> bool {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     cfg!(target_os = "macos") || ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].into_iter().any(is_set)
+}
+
+pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
+    options.mode(0o600)
+}
+
+pub fn shell(script: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new("/bin/sh");
+    command.args(["-c", script]);
+    command
+}
+
+/// Lets a process outlive this one, and the signals that are sent to this one's group.
+pub fn detach(command: &mut tokio::process::Command) {
+    command.process_group(0);
+}
+
+/// This very program, even if an upgrade has since replaced its file.
+pub fn own_program() -> PathBuf {
+    std::env::current_exe()
+        .ok()
+        .filter(|path| path.exists())
+        .unwrap_or_else(|| "/proc/self/exe".into())
+}
+
+/// A folder for sockets that only this user can enter. A socket's path may be only about 100
+/// bytes long, so for a `preferred` folder that is too deep, one in `/tmp` stands in.
+pub fn socket_folder(preferred: &Path, id: &str) -> io::Result<PathBuf> {
+    let is_short = preferred.as_os_str().len() <= 70;
+    let folder =
+        if is_short { preferred.into() } else { PathBuf::from(format!("/tmp/gateway-{id}")) };
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let metadata = folder.symlink_metadata()?;
+    if metadata.uid() != rustix::process::getuid().as_raw() || metadata.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("other users have access to {}", folder.display())));
+    }
+    Ok(folder)
+}
+
+/// A socket for this user's other processes.
+pub struct LocalListener(UnixListener);
+
+impl LocalListener {
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        UnixListener::bind(path).map(Self)
+    }
+
+    pub async fn accept(&mut self) -> io::Result<(Input, Output)> {
+        self.0.accept().await.map(|(stream, _)| halves(stream))
+    }
+}
+
+pub async fn connect_local(path: &Path) -> io::Result<(Input, Output)> {
+    UnixStream::connect(path).await.map(halves)
+}
+
+fn halves(stream: UnixStream) -> (Input, Output) {
+    let (input, output) = stream.into_split();
+    (Box::new(input), Box::new(output))
 }

@@ -1,6 +1,10 @@
-use std::fs::Permissions;
+use std::fs::{OpenOptions, Permissions};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeServer, ServerOptions};
 
 use super::{Input, Output};
 
@@ -35,4 +39,70 @@ pub fn limit_stalls(_: &tokio::net::TcpStream) {}
 
 pub fn has_display() -> bool {
     true
+}
+
+/// A user's profile folder is already private.
+pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
+    options
+}
+
+pub fn shell(script: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new("cmd");
+    command.args(["/D", "/S", "/C"]).raw_arg(format!("\"{script}\""));
+    command
+}
+
+pub fn detach(command: &mut tokio::process::Command) {
+    const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+    const CREATE_NO_WINDOW: u32 = 0x800_0000;
+    command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
+}
+
+pub fn own_program() -> PathBuf {
+    std::env::current_exe().unwrap_or_else(|_| "gateway".into())
+}
+
+/// A job ends when its last handle closes, which covers the gateway's being killed.
+pub struct Lifeline;
+
+impl Lifeline {
+    pub fn attach(_: &dyn ChildWrapper) -> Self {
+        Self
+    }
+}
+
+pub fn socket_folder(preferred: &Path, _: &str) -> io::Result<PathBuf> {
+    std::fs::create_dir_all(preferred).map(|()| preferred.into())
+}
+
+/// A named pipe, with an empty file at `path` by which it is found.
+pub struct LocalListener {
+    name: String,
+    next: NamedPipeServer,
+}
+
+impl LocalListener {
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        let name = pipe_name(path);
+        let next = ServerOptions::new().first_pipe_instance(true).create(&name)?;
+        std::fs::write(path, "").map(|()| Self { name, next })
+    }
+
+    pub async fn accept(&mut self) -> io::Result<(Input, Output)> {
+        self.next.connect().await?;
+        Ok(halves(std::mem::replace(&mut self.next, ServerOptions::new().create(&self.name)?)))
+    }
+}
+
+pub async fn connect_local(path: &Path) -> io::Result<(Input, Output)> {
+    ClientOptions::new().open(pipe_name(path)).map(halves)
+}
+
+fn pipe_name(path: &Path) -> String {
+    format!(r"\\.\pipe\{}", path.display().to_string().replace('\\', "/"))
+}
+
+fn halves(pipe: impl AsyncRead + AsyncWrite + Send + 'static) -> (Input, Output) {
+    let (input, output) = tokio::io::split(pipe);
+    (Box::new(input), Box::new(output))
 }

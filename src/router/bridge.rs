@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Caller;
+use super::host::Conversation;
 use super::relay::{Call, Outgoing, client_for};
 use crate::protocol::{self, headers, meta, translate};
 use crate::sync::Lock;
@@ -36,11 +37,11 @@ struct Parked {
 }
 
 /// Only the same request from the same session may resume a call.
-type Binding = (Option<u64>, String);
+type Binding = (Conversation, String);
 
 fn binding(caller: &Caller, outgoing: &Outgoing) -> Binding {
     let subject = headers::subject(outgoing.method, &outgoing.params).unwrap_or_default();
-    (caller.host.session(), format!("{} {} {subject}", outgoing.server.name, outgoing.method))
+    (caller.host.conversation(), format!("{} {} {subject}", outgoing.server.name, outgoing.method))
 }
 
 /// Holds a legacy server's call, and gives its question to the modern host as a result.

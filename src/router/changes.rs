@@ -167,8 +167,17 @@ async fn watch_lists(
         let (catalog, mut notices) = (caller.catalog(), Vec::new());
         for &kind in kinds {
             // Each of a modern host's subscriptions is told for itself.
-            let seen =
-                audience.subscription.is_none().then(|| caller.host.see(kind, &catalog)).flatten();
+            let seen = audience
+                .subscription
+                .is_none()
+                .then(|| caller.host.see_again(kind, &catalog))
+                .flatten();
+            // That servers have been discovered is no news to a host that has yet to list.
+            let is_discovery = Arc::ptr_eq(&last.config, &catalog.config)
+                && last.sources.len() < catalog.sources.len();
+            if is_discovery && seen.is_none() && audience.subscription.is_none() {
+                continue;
+            }
             let before = lists::items(caller, seen.as_ref().unwrap_or(&last), kind);
             if let Some((method, _)) = kind.facts().change
                 && !notices.contains(&method)

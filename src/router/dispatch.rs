@@ -27,16 +27,25 @@ impl Dispatch {
         Ok(Self { tool: tool.trim().into(), arguments, strays: given, is_read_only })
     }
 
+    /// Refuses a tool that this meta-tool may not reach.
+    pub fn check(&self, tool: &Tool) -> Result<(), Refusal> {
+        let name = &tool.item.name;
+        if tool.is_app_only {
+            Err(Refusal::NoSuchTool(format!("`{name}` is only for its server's own app.")))
+        } else if self.is_read_only && !tool.is_read_only {
+            Err(Refusal::Failed(format!(
+                "`{name}` is not marked read-only. Use {CALL_TOOL} for it."
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Models send arguments as a string, a level too deep or a level too high. Each is put
     /// right where only one thing can be meant. Nothing doubtful is ever run as `{}`.
     pub fn arguments_for(&self, tool: &Tool) -> Result<Json, Refusal> {
+        self.check(tool)?;
         let name = &tool.item.name;
-        if tool.is_app_only {
-            return Err(Refusal::NoSuchTool(format!("`{name}` is only for its server's own app.")));
-        } else if self.is_read_only && !tool.is_read_only {
-            let text = format!("`{name}` is not marked read-only. Use {CALL_TOOL} for it.");
-            return Err(Refusal::Failed(text));
-        }
         let wrong = |fault: &str| {
             Refusal::Failed(format!("{fault} `{name}` takes: {}", tool.input_schema.raw()))
         };

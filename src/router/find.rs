@@ -10,7 +10,9 @@ use super::tools::Refusal;
 use crate::catalog::{Catalog, Found};
 use crate::config::Expose;
 use crate::data::CATEGORIES;
+use crate::problem::{Cause, Problem};
 use crate::protocol;
+use crate::sync::Lock;
 use crate::upstream::Server;
 use crate::wire::{Json, Object};
 
@@ -31,8 +33,8 @@ impl Query {
     pub fn concerns(&self, server: &Server) -> bool {
         let config = server.config();
         let may_have = |wanted: &str| {
-            config.category.is_none()
-                || config.given_categories().any(|it| it.eq_ignore_ascii_case(wanted))
+            config.tools.category.is_none()
+                || config.tools.given_categories().any(|it| it.eq_ignore_ascii_case(wanted))
         };
         self.server.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&server.name))
             && (self.text.is_some() || self.category.as_deref().is_none_or(may_have))
@@ -106,7 +108,7 @@ pub(super) fn advice(caller: &Caller, catalog: &Catalog) -> String {
         Expose::Direct => "List the tools again.".into(),
     };
     match problems(caller, catalog, &Query::default()) {
-        Some(problems) => format!("{way} These servers are unavailable: {}", problems.raw()),
+        Some(problems) => format!("{way} Some tools may be missing: {}", problems.raw()),
         None => way,
     }
 }
@@ -145,22 +147,32 @@ fn categories(catalog: &Catalog) -> Json {
     }))
 }
 
-/// The servers whose tools are missing from the catalog, and why.
+/// The servers whose tools are missing from the catalog, and a config that was not taken up.
 fn problems(caller: &Caller, catalog: &Catalog, query: &Query) -> Option<Json> {
-    let pool = &caller.gateway().pool;
-    let servers = pool.servers();
-    if servers.len() == catalog.sources.len() {
-        return None;
+    let mut missing = caller.servers();
+    if missing.len() == catalog.sources.len() {
+        missing.clear();
     }
-    let missing =
-        servers.iter().filter(|it| query.concerns(it) && catalog.source(&it.name).is_none());
-    let described = missing.take(MAX_PROBLEMS).map(|server| {
-        let (detail, hint) = match server.problem() {
-            Some(problem) => (problem.detail, problem.hint),
-            None => ("it is still starting".into(), "Search again shortly.".into()),
-        };
-        let problem = Object::new().with("server", &*server.name);
-        problem.with("problem", format!("{detail:.MAX_PROBLEM_CHARS$}")).with("hint", hint).into()
-    });
+    missing.retain(|server| query.concerns(server) && catalog.source(&server.name).is_none());
+    let starting =
+        || Problem::new(Cause::TimedOut, "it is still starting", "Search again shortly.");
+    let of_servers =
+        missing.iter().map(|it| (Some(&*it.name), it.problem().unwrap_or_else(starting)));
+    let of_config = caller
+        .gateway()
+        .config_problems
+        .locked()
+        .clone()
+        .into_iter()
+        .map(|problem| (None, problem));
+    let described = of_config.chain(of_servers).take(MAX_PROBLEMS).map(
+        |(server, Problem { detail, hint, .. })| {
+            let problem = Object::new().with_some("server", server);
+            problem
+                .with("problem", format!("{detail:.MAX_PROBLEM_CHARS$}"))
+                .with("hint", hint)
+                .into()
+        },
+    );
     Some(Json::array_of(described)).filter(|problems| problems.raw() != "[]")
 }

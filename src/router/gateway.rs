@@ -1,33 +1,47 @@
 //! The state that all of a process's hosts share.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::time::Duration;
 
 use super::bridge::ParkedCalls;
+use super::host::{Conversation, Host};
 use super::record::CallRecord;
 use super::tasks::TaskRoute;
 use crate::catalog::Catalog;
 use crate::config::Config;
+use crate::problem::Problem;
 use crate::protocol::Abilities;
 use crate::sync::Lock;
-use crate::upstream::Pool;
+use crate::upstream::{Pool, Server};
+use tokio_util::task::TaskTracker;
 
 /// How many linked addresses, and how many tasks, have their owners remembered.
 const REMEMBERED_OWNERS: u64 = 50_000;
+const CHORE_TIME: Duration = Duration::from_secs(5);
 
 type Remembered<K, V> = LazyLock<moka::sync::Cache<K, V>>;
 
 type Observer = Box<dyn Fn(&CallRecord) + Send>;
 
+/// What a catalog depends on, beside the servers: a client's abilities and its profile.
+type Outlook = (Abilities, Option<Arc<str>>);
+
 pub struct Gateway {
     pub pool: Arc<Pool>,
-    config: Arc<Config>,
+    /// Background work that a shutdown waits for.
+    pub chores: TaskTracker,
+    /// Why the config on disk is not the one in force.
+    pub config_problems: Mutex<Vec<Problem>>,
+    config: Mutex<Arc<Config>>,
     /// Each with the count of changes that it reflects.
-    catalogs: Mutex<HashMap<Abilities, (u64, Arc<Catalog>)>>,
+    catalogs: Mutex<HashMap<Outlook, (u64, Arc<Catalog>)>>,
+    /// The hosts that have a session.
+    pub(super) hosts: Mutex<BTreeMap<u64, Weak<Host>>>,
     /// The servers that have linked to addresses which are in no list.
     pub(super) linked: Remembered<String, Arc<str>>,
-    /// By session and the id that the host knows.
-    pub(super) tasks: Remembered<(Option<u64>, String), TaskRoute>,
+    /// By conversation and the id that the host knows.
+    pub(super) tasks: Remembered<(Conversation, String), TaskRoute>,
     pub(super) parked: ParkedCalls,
     pub(super) observers: Mutex<Vec<Observer>>,
 }
@@ -36,8 +50,11 @@ impl Gateway {
     pub fn new(config: Config) -> Arc<Self> {
         Arc::new(Self {
             pool: Pool::new(&config),
-            config: Arc::new(config),
+            chores: TaskTracker::new(),
+            config_problems: Mutex::default(),
+            config: Mutex::new(config.into()),
             catalogs: Mutex::default(),
+            hosts: Mutex::default(),
             linked: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             tasks: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             parked: ParkedCalls::default(),
@@ -46,7 +63,35 @@ impl Gateway {
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.config.clone()
+        self.config.locked().clone()
+    }
+
+    pub fn reconfigure(&self, config: Config) {
+        *self.config.locked() = config.into();
+        self.pool.reconfigure(&self.config());
+    }
+
+    pub fn hosts(&self) -> Vec<Arc<Host>> {
+        self.hosts.locked().values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The servers that have, or may have, a part in a profile.
+    pub fn servers(&self, profile: Option<&str>) -> Vec<Arc<Server>> {
+        let profile = self.config().profile(profile);
+        let mut servers = self.pool.servers().to_vec();
+        servers.retain(|server| {
+            profile.as_ref().is_none_or(|it| it.may_have_part_of(&server.config()))
+        });
+        servers
+    }
+
+    /// Stops every server, and gives the chores a moment to finish.
+    pub async fn shut_down(&self) {
+        self.chores.close();
+        let _ = tokio::join!(
+            self.pool.shut_down(),
+            tokio::time::timeout(CHORE_TIME, self.chores.wait())
+        );
     }
 
     /// Has `observer` told of each tool call as it ends. It is on the call's path, so it must be quick.
@@ -54,16 +99,21 @@ impl Gateway {
         self.observers.locked().push(Box::new(observer));
     }
 
-    /// What is known right now, for a client with these abilities.
-    pub fn catalog(&self, abilities: Abilities) -> Arc<Catalog> {
-        let changes = *self.pool.changes().borrow();
+    /// What is known right now, for a client with these abilities and this profile.
+    pub fn catalog(&self, abilities: Abilities, profile: Option<&Arc<str>>) -> Arc<Catalog> {
+        let (changes, outlook) = (*self.pool.changes().borrow(), (abilities, profile.cloned()));
         let mut catalogs = self.catalogs.locked();
-        match catalogs.get(&abilities) {
+        match catalogs.get(&outlook) {
             Some((reflected, catalog)) if *reflected == changes => catalog.clone(),
             _ => {
-                let catalog =
-                    Arc::new(Catalog::new(self.config(), &self.pool.servers(), abilities));
-                catalogs.insert(abilities, (changes, catalog.clone()));
+                let (config, name) = (self.config(), outlook.1.as_deref());
+                let catalog = Arc::new(Catalog::new(
+                    config.clone(),
+                    config.profile(name),
+                    &self.servers(name),
+                    abilities,
+                ));
+                catalogs.insert(outlook, (changes, catalog.clone()));
                 catalog
             }
         }

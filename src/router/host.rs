@@ -8,8 +8,9 @@ use http::HeaderMap;
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::Gateway;
+use super::{Gateway, guard};
 use crate::catalog::Catalog;
+use crate::config::hooks::HookEvent;
 use crate::protocol::{Abilities, Client, ListKind, LogLevel};
 use crate::sync::Lock;
 use crate::upstream::{Owner, Question, Requester, Server, Subscription};
@@ -20,6 +21,7 @@ use crate::wire::{
 pub struct Host {
     pub id: u64,
     pub kind: HostKind,
+    pub profile: Option<Arc<str>>,
     pub gateway: Arc<Gateway>,
     /// For messages that belong to no request.
     pub outbox: Outbox,
@@ -35,6 +37,9 @@ pub enum HostKind {
     /// One modern request over HTTP.
     Stateless,
 }
+
+/// Whose requests may refer to each other: a session's, or else all that have one profile.
+pub type Conversation = (Option<u64>, Option<Arc<str>>);
 
 #[derive(Default)]
 struct State {
@@ -61,10 +66,15 @@ pub struct Caller {
 }
 
 impl Host {
-    pub fn new(gateway: Arc<Gateway>, kind: HostKind, outbox: Outbox) -> Arc<Self> {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        kind: HostKind,
+        profile: Option<Arc<str>>,
+        outbox: Outbox,
+    ) -> Arc<Self> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = LAST_ID.fetch_add(1, Relaxed) + 1;
-        Arc::new(Self { id, kind, gateway, outbox, state: Mutex::default() })
+        Arc::new(Self { id, kind, profile, gateway, outbox, state: Mutex::default() })
     }
 
     pub fn client(&self) -> Option<Arc<Client>> {
@@ -83,8 +93,24 @@ impl Host {
         self.state.locked().log_level = Some(level);
     }
 
-    /// What ties its requests together, if anything does.
-    pub(super) fn session(&self) -> Option<u64> {
+    pub(super) fn conversation(&self) -> Conversation {
+        (self.session(), self.profile.clone())
+    }
+
+    /// Notes that a session has begun.
+    pub fn arrive(self: &Arc<Self>) {
+        if self.session().is_some()
+            && self.gateway.hosts.locked().insert(self.id, Arc::downgrade(self)).is_none()
+        {
+            guard::note_session(self, HookEvent::SessionStart);
+        }
+    }
+
+    pub fn name(&self) -> String {
+        self.client().map_or_else(|| "unknown".into(), |client| client.name())
+    }
+
+    fn session(&self) -> Option<u64> {
         (self.kind != HostKind::Stateless).then_some(self.id)
     }
 
@@ -150,14 +176,22 @@ impl Host {
         self.state.locked().subscriptions.remove(uri);
     }
 
-    /// Notes that it now knows a list as `catalog` has it, and returns what it knew before.
-    pub(super) fn see(&self, kind: ListKind, catalog: &Arc<Catalog>) -> Option<Arc<Catalog>> {
-        self.state.locked().seen.insert(kind, catalog.clone())
+    /// Notes that it has been given a list as `catalog` has it.
+    pub(super) fn see(&self, kind: ListKind, catalog: &Arc<Catalog>) {
+        self.state.locked().seen.insert(kind, catalog.clone());
+    }
+
+    /// If it has ever been given the list: what it knew, now replaced by `catalog`.
+    pub(super) fn see_again(&self, kind: ListKind, catalog: &Arc<Catalog>) -> Option<Arc<Catalog>> {
+        Some(std::mem::replace(self.state.locked().seen.get_mut(&kind)?, catalog.clone()))
     }
 
     /// Lets go of everything that is held for it, its own servers included.
     pub fn leave(&self) {
-        drop(std::mem::take(&mut *self.state.locked()));
+        if self.session().is_some_and(|id| self.gateway.hosts.locked().remove(&id).is_some()) {
+            guard::note_session(self, HookEvent::SessionEnd);
+        }
+        let _held = std::mem::take(&mut *self.state.locked());
         self.session().into_iter().for_each(|id| self.gateway.pool.release(id));
     }
 
@@ -226,9 +260,13 @@ impl Drop for Withdrawal<'_> {
 
 impl Caller {
     /// A caller with nothing to be told or asked, for commands in the shell.
-    pub fn local(gateway: &Arc<Gateway>, client: Client) -> Self {
+    pub fn local(gateway: &Arc<Gateway>, profile: Option<Arc<str>>) -> Self {
         let (sink, _) = Outbox::new(Arc::default());
-        let host = Host::new(gateway.clone(), HostKind::Sole, sink.clone());
+        let host = Host::new(gateway.clone(), HostKind::Sole, profile, sink.clone());
+        let client = Client {
+            info: Some(Object::new().with("name", "shell").with("version", "1").into()),
+            ..Client::plain()
+        };
         Self {
             host,
             client: client.into(),
@@ -245,16 +283,23 @@ impl Caller {
 
     pub fn requester(&self) -> Requester {
         let owner = self.host.session().map(|_| self.host.clone() as Arc<dyn Owner>);
-        Requester { client: self.client.clone(), owner }
+        Requester { client: self.client.clone(), owner, profile: self.host.profile.clone() }
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.gateway().catalog(self.client.abilities)
+        self.gateway().catalog(self.client.abilities, self.host.profile.as_ref())
+    }
+
+    /// The servers that it may know of.
+    pub fn servers(&self) -> Vec<Arc<Server>> {
+        self.gateway().servers(self.host.profile.as_deref())
     }
 
     /// The catalog, after a bounded wait for those of the `needed` servers that it lacks.
     pub async fn settled_catalog(&self, needed: impl Fn(&Server) -> bool) -> Arc<Catalog> {
-        self.gateway().pool.settle(&self.requester(), needed).await;
+        let mut servers = self.servers();
+        servers.retain(|server| needed(server));
+        self.gateway().pool.settle(&self.requester(), &servers).await;
         self.catalog()
     }
 

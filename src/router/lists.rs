@@ -28,12 +28,12 @@ pub async fn answer(caller: &Caller, kind: ListKind, params: &Object) -> Reply {
     let is_fixed =
         kind == ListKind::Tools && config.expose == Expose::Lazy && config.pin.is_empty();
     let (items, (freshness, is_public)) = if is_fixed {
-        (meta_tools::definitions(&config), (Duration::ZERO, false))
+        (meta_tools::definitions(caller, &config), (Duration::ZERO, false))
     } else {
         relist_unannounced(caller, kind).await;
         let catalog = caller.settled_catalog(|server| is_listed(&config, kind, server)).await;
         caller.host.see(kind, &catalog);
-        (items(caller, &catalog, kind), freshness(&catalog, kind))
+        (items(caller, &catalog, kind), freshness(caller, &catalog, kind))
     };
 
     let start = match params.get("cursor").filter(|cursor| !cursor.is_null()) {
@@ -76,18 +76,18 @@ pub fn items(caller: &Caller, catalog: &Catalog, kind: ListKind) -> Vec<Json> {
             let tools = catalog.tools().all().iter();
             tools.filter(|tool| can_show_apps || !tool.is_app_only).filter_map(list).collect()
         }
-        ListKind::Tools if config.pin.is_empty() => meta_tools::definitions(config),
+        ListKind::Tools if config.pin.is_empty() => meta_tools::definitions(caller, config),
         ListKind::Tools => {
             let pinned = catalog
                 .browse()
                 .filter(|it| config.pin.iter().any(|pin| pins(pin, &it.tool.item, it.category)));
-            meta_tools::definitions(config)
+            meta_tools::definitions(caller, config)
                 .into_iter()
                 .chain(pinned.filter_map(|it| list(it.tool)))
                 .collect()
         }
         ListKind::Prompts => catalog.prompts().all().iter().map(Item::listing).collect(),
-        ListKind::Resources | ListKind::Templates | ListKind::Skills => (catalog.sources.iter())
+        ListKind::Resources | ListKind::Templates | ListKind::Skills => (catalog.whole_sources())
             .flat_map(|source| source.schemas.items(kind).iter().map(|item| publish(source, item)))
             .collect(),
     }
@@ -110,9 +110,13 @@ pub fn is_listed(config: &Config, kind: ListKind, server: &Server) -> bool {
 }
 
 /// A merged list is as fresh as its stalest part, and public only if every part is.
-fn freshness(catalog: &Catalog, kind: ListKind) -> (Duration, bool) {
-    let is_whole = catalog.sources.len() == catalog.config.enabled_servers().count();
-    let parts = catalog.sources.iter().filter_map(|source| source.schemas.freshness(kind));
+fn freshness(caller: &Caller, catalog: &Catalog, kind: ListKind) -> (Duration, bool) {
+    let is_whole = catalog.sources.len() == caller.servers().len() && caller.host.profile.is_none();
+    let parts = catalog
+        .sources
+        .iter()
+        .filter(|it| !it.config.is_built_in())
+        .filter_map(|source| source.schemas.freshness(kind));
     let merged = parts.reduce(|a, b| (a.0.min(b.0), a.1 && b.1)).filter(|_| is_whole);
     merged.map_or((Duration::ZERO, false), |(left, is_public)| (left.min(MAX_FRESHNESS), is_public))
 }
@@ -125,6 +129,7 @@ async fn relist_unannounced(caller: &Caller, kind: ListKind) {
         let announces =
             schemas.capabilities.at(&[kind.facts().capability, &["listChanged"]].concat());
         kind != ListKind::Tools
+            && !source.config.is_built_in()
             && !announces.is_some_and(|it| it.is_true())
             && schemas.freshness(kind).is_some_and(|(left, _)| left.is_zero())
             && source

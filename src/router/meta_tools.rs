@@ -21,7 +21,7 @@ const MAX_TEXT_BYTES: usize = 2048;
 const CATEGORY_BYTES: usize = 900;
 const SERVER_BYTES: usize = 700;
 
-pub fn definitions(config: &Config) -> Vec<Json> {
+pub fn definitions(caller: &Caller, config: &Config) -> Vec<Json> {
     let call_schema = json!({
         "type": "object",
         "properties": {
@@ -36,7 +36,7 @@ pub fn definitions(config: &Config) -> Vec<Json> {
             "Finds tools, with their input schemas, to run with {CALL_TOOL}. Look here before \
              deciding that something cannot be done. Search by keywords, or browse a category or \
              a server; with no arguments, lists the categories.\n{}",
-            index(config)
+            index(caller, config)
         ),
         "inputSchema": {
             "type": "object",
@@ -69,7 +69,7 @@ pub fn instructions(caller: &Caller) -> Option<String> {
     let config = caller.gateway().config();
     if config.expose == Expose::Lazy {
         let lead = format!("Search with {FIND_TOOLS}, then run a result with {CALL_TOOL}.");
-        return Some(format!("{lead}\n{}", index(&config)));
+        return Some(format!("{lead}\n{}", index(caller, &config)));
     }
     // With no `find_tools` to bring them, the servers' own instructions come here.
     let catalog = caller.catalog();
@@ -84,11 +84,16 @@ pub fn instructions(caller: &Caller) -> Option<String> {
 }
 
 /// Names every category that can occur: all the standard ones, unless each server has its own.
-fn index(config: &Config) -> String {
-    let servers = || config.enabled_servers();
+fn index(caller: &Caller, config: &Config) -> String {
+    let profile = config.profile(caller.host.profile.as_deref());
+    let servers = || {
+        config
+            .served()
+            .filter(|server| profile.as_ref().is_none_or(|it| it.may_have_part_of(server)))
+    };
     let mut categories: IndexSet<_> =
-        servers().flat_map(|server| server.given_categories()).collect();
-    if servers().any(|server| server.category.is_none()) {
+        servers().flat_map(|server| server.tools.given_categories()).collect();
+    if servers().any(|server| server.tools.category.is_none()) {
         categories.extend(CATEGORIES.keys().map(String::as_str).chain([OTHER_CATEGORY]));
     }
     let index = format!(

@@ -8,6 +8,7 @@ mod changes;
 mod dispatch;
 mod find;
 mod gateway;
+mod guard;
 mod host;
 mod lists;
 mod meta_tools;
@@ -22,6 +23,7 @@ pub use find::{Query, find};
 pub use gateway::Gateway;
 pub use host::{Caller, Host, HostKind};
 pub use lists::pins;
+pub use record::{CallRecord, Outcome};
 use serde_json::json;
 pub use tools::catalog_with;
 
@@ -68,6 +70,10 @@ async fn route_other(caller: &Caller, method: &str, params: Object) -> Reply {
         "resources/unsubscribe" => changes::unsubscribe(caller, &params),
         "subscriptions/listen" => changes::listen(caller, &params).await,
         "tasks/list" => tasks::list(caller).await,
+        // A lenient server might take one of these for `tools/call`, which has its own checks.
+        _ if method.trim().to_ascii_lowercase().starts_with("tools/call") => {
+            Err(RpcError::method_not_found(method))
+        }
         _ if params.get("taskId").is_some() || method.starts_with("tasks/") => {
             tasks::forward(caller, method, params).await
         }
@@ -115,9 +121,8 @@ async fn set_log_level(caller: &Caller, params: &Object) -> Reply {
 /// its `uri`, the one server that declares its namespace, or the only server there is.
 async fn forward_unknown(caller: &Caller, method: &str, params: Object) -> Reply {
     let catalog = caller.settled_catalog(|_| true).await;
-    if params.text("uri").is_some_and(|uri| resources::has_owner(caller, &catalog, &uri)) {
-        return resources::read(caller, method, params).await;
-    }
+    let by_address =
+        params.text("uri").and_then(|uri| resources::known_owner(caller, &catalog, &uri));
     let namespace = method.rsplit_once('/').map_or(method, |(namespace, _)| namespace);
     let declares = |capabilities: &Object| {
         [capabilities.clone(), capabilities.child("experimental"), capabilities.child("extensions")]
@@ -127,12 +132,18 @@ async fn forward_unknown(caller: &Caller, method: &str, params: Object) -> Reply
                 name == method || name == namespace || name.ends_with(&format!("/{namespace}"))
             })
     };
-    let mut owners: Vec<_> = catalog.sources.iter().collect();
+    let mut owners: Vec<_> =
+        catalog.whole_sources().filter(|it| !it.config.is_built_in()).collect();
     if catalog.config.enabled_servers().count() > 1 {
         owners.retain(|source| declares(&source.schemas.capabilities.object().unwrap_or_default()));
     }
-    match owners[..] {
-        [owner] => relay::request(caller, &owner.server, method, params).await,
+    match (by_address, &owners[..]) {
+        // There is no telling what such a method does.
+        (Some(owner), _) | (None, &[owner]) if catalog.is_read_only(owner) => {
+            Err(RpcError::method_not_found(method))
+        }
+        (Some(_), _) => resources::read(caller, method, params).await,
+        (None, [owner]) => relay::request(caller, &owner.server, method, params).await,
         _ => Err(RpcError::method_not_found(method)),
     }
 }

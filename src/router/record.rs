@@ -1,4 +1,4 @@
-//! What is noted of each tool call. Never its arguments or its result.
+//! What is noted of each tool call.
 
 use std::time::{Duration, Instant};
 
@@ -15,8 +15,8 @@ pub struct CallRecord<'a> {
     pub tool: &'a Item,
     pub outcome: Outcome,
     pub took: Duration,
-    pub request_bytes: usize,
-    pub response_bytes: usize,
+    pub params: Object,
+    pub result: Option<Json>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub enum Outcome {
     Error,
     /// The server could not be reached, or the gateway would not send the call.
     Failed,
+    /// The policy forbids it.
+    Denied,
     Cancelled,
 }
 
@@ -42,32 +44,27 @@ impl Outcome {
             Self::Ok => "ok",
             Self::Error => "error",
             Self::Failed => "failed",
+            Self::Denied => "denied",
             Self::Cancelled => "cancelled",
         }
     }
 }
 
 impl<'a> Recording<'a> {
-    pub fn begin(caller: &'a Caller, tool: &'a Item, params: &Object) -> Self {
+    pub fn begin(caller: &'a Caller, tool: &'a Item, params: Object) -> Self {
         let (outcome, took) = (Outcome::Cancelled, Duration::ZERO);
-        let record = CallRecord {
-            caller,
-            tool,
-            outcome,
-            took,
-            request_bytes: params.size(),
-            response_bytes: 0,
-        };
+        let record = CallRecord { caller, tool, outcome, took, params, result: None };
         Self { record, began: Instant::now() }
     }
 
     pub fn end(&mut self, outcome: &Result<Json, Refusal>) {
-        self.record.response_bytes = outcome.as_ref().map_or(0, Json::size);
+        self.record.result = outcome.as_ref().ok().cloned();
         self.record.outcome = match outcome {
             Ok(result) if crate::protocol::is_error(result) => Outcome::Error,
             Ok(_) => Outcome::Ok,
             Err(Refusal::Protocol(_)) => Outcome::Error,
-            Err(Refusal::Failed(_) | Refusal::NoSuchTool(_)) => Outcome::Failed,
+            Err(Refusal::Failed(_)) => Outcome::Failed,
+            Err(Refusal::NoSuchTool(_)) => Outcome::Denied,
         };
     }
 }
@@ -75,6 +72,11 @@ impl<'a> Recording<'a> {
 impl Drop for Recording<'_> {
     fn drop(&mut self) {
         self.record.took = self.began.elapsed();
+        self.record
+            .tool
+            .source
+            .server
+            .count_call(!matches!(self.record.outcome, Outcome::Ok | Outcome::Cancelled));
         self.record
             .caller
             .gateway()

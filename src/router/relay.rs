@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Caller, bridge, tasks};
 use crate::problem::{Cause, Problem};
 use crate::protocol::{Client, translate};
-use crate::upstream::{Event, Exchange, Failure, Lease, Question, Server};
+use crate::upstream::{self, Event, Exchange, Failure, Lease, Question, Server};
 use crate::wire::{Object, Reply, RpcError};
 
 pub struct Outgoing<'a> {
@@ -25,6 +25,8 @@ pub struct Outgoing<'a> {
 pub struct Call {
     pub lease: Lease,
     pub exchange: Exchange,
+    /// Its place within the server's limit on calls at once.
+    turn: upstream::Turn,
 }
 
 /// What ends a stretch of waiting on a call.
@@ -59,7 +61,9 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
     let mut call = match bridge::resume(caller, &outgoing) {
         Some(Ok(call)) => call,
         Some(Err(reply)) => return Ok(reply),
-        None => open(caller, &outgoing, outgoing.params.clone()).await?,
+        None => {
+            open(caller, &outgoing, outgoing.params.clone(), outgoing.server.admit().await?).await?
+        }
     };
     let (mut rounds, mut has_retried) = (0, false);
     let mut params = None;
@@ -76,10 +80,13 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
             {
                 has_retried = true;
                 let params = params.clone().unwrap_or_else(|| outgoing.params.clone());
-                call = Box::pin(open(caller, &outgoing, params)).await?;
+                call = Box::pin(open(caller, &outgoing, params, call.turn)).await?;
                 continue;
             }
-            Turn::Ended(Err(failure)) => return Err(failure),
+            Turn::Ended(Err(failure)) => {
+                outgoing.server.note_error(&failure.problem);
+                return Err(failure);
+            }
         };
         let host = caller.client.version;
         match (&reply, version.is_modern(), host.is_modern()) {
@@ -91,7 +98,7 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
                         Ok(answered) => params.insert(answered).clone(),
                         Err(error) => return Ok(Err(error)),
                     };
-                    call = Box::pin(open(caller, &outgoing, answered)).await?;
+                    call = Box::pin(open(caller, &outgoing, answered, call.turn)).await?;
                     continue;
                 }
             }
@@ -115,6 +122,7 @@ async fn open(
     caller: &Caller,
     outgoing: &Outgoing<'_>,
     mut params: Object,
+    turn: upstream::Turn,
 ) -> Result<Call, Failure> {
     let lease = caller.gateway().pool.lease(outgoing.server, &caller.requester()).await?;
     lease.note_call();
@@ -141,7 +149,7 @@ async fn open(
     let headers =
         if link.version.is_modern() { outgoing.headers.clone() } else { HeaderMap::new() };
     let exchange = link.connection.open(outgoing.method, params, Some(caller.host.id), headers);
-    Ok(Call { lease, exchange })
+    Ok(Call { lease, exchange, turn })
 }
 
 /// The caller as this server may know it.

@@ -33,7 +33,7 @@ pub async fn read(caller: &Caller, method: &str, mut params: Object) -> Reply {
 /// The server that an address belongs to, and what that server calls it.
 pub async fn owner(caller: &Caller, uri: &str) -> Result<(Arc<Source>, String), RpcError> {
     let mut catalog = caller.catalog();
-    if !has_owner(caller, &catalog, uri) {
+    if known_owner(caller, &catalog, uri).is_none() {
         catalog = caller.settled_catalog(|_| true).await;
     }
     let claimed =
@@ -45,8 +45,12 @@ pub async fn owner(caller: &Caller, uri: &str) -> Result<(Arc<Source>, String), 
     })
 }
 
-pub fn has_owner(caller: &Caller, catalog: &Catalog, uri: &str) -> bool {
-    claimant(caller, catalog, uri).is_some()
+pub fn known_owner<'a>(
+    caller: &Caller,
+    catalog: &'a Catalog,
+    uri: &str,
+) -> Option<&'a Arc<Source>> {
+    claimant(caller, catalog, uri).map(|(source, _)| source)
 }
 
 fn claimant<'a, 'b>(
@@ -55,12 +59,13 @@ fn claimant<'a, 'b>(
     uri: &'b str,
 ) -> Option<(&'a Arc<Source>, &'b str)> {
     if let Some((own_uri, server)) = Resources::unalias(uri)
-        && let Some(source) = catalog.source(&server)
+        && let Some(source) = catalog.source(&server).filter(|source| source.is_whole)
     {
         return Some((source, own_uri));
     }
     let resources = catalog.resources();
-    let linked = || catalog.source(&caller.gateway().linked.get(uri)?);
+    let linked =
+        || catalog.source(&caller.gateway().linked.get(uri)?).filter(|source| source.is_whole);
     Some((resources.named_by(uri).or_else(linked).or_else(|| resources.matched_by(uri))?, uri))
 }
 
@@ -68,7 +73,7 @@ fn claimant<'a, 'b>(
 fn presumed_owner<'a>(catalog: &'a Catalog, uri: &str) -> Option<&'a Arc<Source>> {
     let only = |mut sources: Vec<&'a Arc<Source>>| sources.pop().filter(|_| sources.is_empty());
     let candidates: Vec<_> =
-        catalog.sources.iter().filter(|source| has_resources(source)).collect();
+        catalog.whole_sources().filter(|source| has_resources(source)).collect();
     let scheme = format!("\"{}:", uri.split(':').next()?);
     let uses_scheme = |source: &&Arc<Source>| {
         source

@@ -71,9 +71,10 @@ pub fn publish(caller: &Caller, lease: Lease, result: Json) -> Json {
 
 /// The id that the host gets: the server's own, unless another server has already used it.
 fn remember(caller: &Caller, server: &Arc<Server>, own_id: &str) -> String {
-    let (tasks, session) = (&caller.gateway().tasks, caller.host.session());
-    let taken =
-        tasks.get(&(session, own_id.into())).is_some_and(|it| it.server.name != server.name);
+    let (tasks, session) = (&caller.gateway().tasks, caller.host.conversation());
+    let taken = tasks
+        .get(&(session.clone(), own_id.into()))
+        .is_some_and(|it| it.server.name != server.name);
     let id = if taken { format!("{}/{own_id}", server.name) } else { own_id.into() };
     tasks
         .insert((session, id.clone()), TaskRoute { server: server.clone(), own_id: own_id.into() });
@@ -82,10 +83,10 @@ fn remember(caller: &Caller, server: &Arc<Server>, own_id: &str) -> String {
 
 /// A task outlives a gateway, so an id that is new to us goes to the one server with tasks.
 pub fn route_of(caller: &Caller, id: &str) -> Result<TaskRoute, RpcError> {
-    let known = caller.gateway().tasks.get(&(caller.host.session(), id.into()));
+    let known = caller.gateway().tasks.get(&(caller.host.conversation(), id.into()));
     let presumed = || {
         let catalog = caller.catalog();
-        let mut candidates = catalog.sources.iter().filter(|source| {
+        let mut candidates = catalog.whole_sources().filter(|source| {
             source.schemas.capabilities.at(&["extensions", extension::TASKS]).is_some()
         });
         let only = candidates.next().filter(|_| candidates.next().is_none())?;

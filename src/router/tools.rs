@@ -8,7 +8,7 @@ use super::dispatch::Dispatch;
 use super::meta_tools::{CALL_READ_TOOL, CALL_TOOL, FIND_TOOLS};
 use super::record::Recording;
 use super::relay::{self, Outgoing};
-use super::{Caller, find, resources};
+use super::{Caller, find, guard, resources};
 use crate::catalog::{Catalog, Lookup, Tool, could_name};
 use crate::protocol::{self, headers};
 use crate::upstream::{Failure, Server};
@@ -55,14 +55,40 @@ async fn run(
     if catalog.tools().get(name).is_none() {
         catalog = Box::pin(catalog_with(caller, name)).await?;
     }
-    let item = &resolve(caller, &catalog, name)?.item;
-    let mut recording = Recording::begin(caller, item, params);
-    let outcome = run_resolved(caller, &item.name, params, dispatch).await;
+    let tool = resolve(caller, &catalog, name)?;
+    let mut recording = Recording::begin(caller, &tool.item, params.clone());
+    let outcome = async {
+        if let Some(reason) = &tool.refusal {
+            return Err(forbidden(tool, reason));
+        }
+        let mut params = params.clone();
+        match (dispatch, &caller.headers) {
+            (Some(dispatch), _) => params.set("arguments", dispatch.arguments_for(tool)?),
+            (None, Some(sent)) => tool
+                .mirrored
+                .iter()
+                .try_for_each(|it| it.check(sent, &params))
+                .map_err(Refusal::Protocol)?,
+            (None, None) => {}
+        }
+        let (config, item) = (&*catalog.config, &tool.item);
+        if config.hooks.is_empty() {
+            return deliver(caller, &item.name, &params, dispatch).await;
+        }
+        Box::pin(async move {
+            let notes = guard::before(caller, config, item, &mut params).await?;
+            let outcome = deliver(caller, &item.name, &params, dispatch).await;
+            guard::after(caller, config, item, &params, notes, outcome).await
+        })
+        .await
+    };
+    let outcome = outcome.await;
     recording.end(&outcome);
     outcome
 }
 
-async fn run_resolved(
+/// Checks the tool again once its server runs, since that may not be what the cache said.
+async fn deliver(
     caller: &Caller,
     name: &str,
     params: &Object,
@@ -70,16 +96,20 @@ async fn run_resolved(
 ) -> Result<Json, Refusal> {
     let mut may_relist = true;
     loop {
-        let catalog = caller.catalog();
+        let mut catalog = caller.catalog();
+        if catalog.tools().get(name).is_none() {
+            catalog = Box::pin(catalog_with(caller, name)).await?;
+        }
         let tool = resolve(caller, &catalog, name)?;
-        let outgoing = prepare(caller, tool, params.clone(), dispatch)?;
-        let server = outgoing.server;
+        tool.refusal.as_ref().map_or(Ok(()), |reason| Err(forbidden(tool, reason)))?;
+        dispatch.map_or(Ok(()), |dispatch| dispatch.check(tool))?;
+        let server = &tool.item.source.server;
         let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
         let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
-        // A server that has just started may no longer be what the cache said.
         if !Arc::ptr_eq(&caller.catalog(), &catalog) {
             continue;
         }
+        let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none());
         match relay::send(caller, outgoing).await.map_err(|failure| failed(server, &failure))? {
             Ok(result) => return Ok(resources::publish_links(caller, &tool.item.source, result)),
             // Its schema names other headers now. It refused the call, so nothing has run.
@@ -96,7 +126,7 @@ async fn run_resolved(
 /// A catalog that has `name` if any server does. A name with a prefix waits for that server
 /// alone; a bare one could be anybody's.
 pub async fn catalog_with(caller: &Caller, name: &str) -> Result<Arc<Catalog>, Refusal> {
-    let servers = caller.gateway().pool.servers();
+    let servers = caller.servers();
     let mut owners: Vec<_> =
         servers.iter().filter(|server| could_name(&server.name, name)).collect();
     if owners.is_empty() {
@@ -113,10 +143,7 @@ pub async fn catalog_with(caller: &Caller, name: &str) -> Result<Arc<Catalog>, R
 fn resolve<'a>(caller: &Caller, catalog: &'a Catalog, name: &str) -> Result<&'a Tool, Refusal> {
     let tools = catalog.tools();
     Err(Refusal::NoSuchTool(match tools.look_up(name) {
-        Lookup::Found(tool @ Tool { refusal: None, .. }) => return Ok(tool),
-        Lookup::Found(Tool { refusal: Some(reason), item, .. }) => {
-            format!("The tool `{}` cannot be used: {reason}.", item.name)
-        }
+        Lookup::Found(tool) => return Ok(tool),
         Lookup::Ambiguous(names) => {
             format!("Several servers have `{name}`. Use one of: {}.", names.join(", "))
         }
@@ -133,33 +160,25 @@ fn resolve<'a>(caller: &Caller, catalog: &'a Catalog, name: &str) -> Result<&'a 
     }))
 }
 
+fn forbidden(tool: &Tool, reason: &str) -> Refusal {
+    Refusal::NoSuchTool(format!("The tool `{}` cannot be used: {reason}.", tool.item.name))
+}
+
 fn prepare<'a>(
     caller: &Caller,
     tool: &'a Tool,
     mut params: Object,
-    dispatch: Option<&Dispatch>,
-) -> Result<Outgoing<'a>, Refusal> {
-    let mut mirrored = HeaderMap::new();
-    match (dispatch, &caller.headers) {
-        (Some(dispatch), _) => params.set("arguments", dispatch.arguments_for(tool)?),
-        (None, Some(sent)) => {
-            tool.mirrored
-                .iter()
-                .try_for_each(|it| it.check(sent, &params))
-                .map_err(Refusal::Protocol)?;
-            let own = sent
-                .iter()
-                .filter(|(name, _)| name.as_str().starts_with(headers::PARAMETER_PREFIX));
-            mirrored.extend(own.map(|(name, value)| (name.clone(), value.clone())));
-        }
-        (None, None) => {}
-    }
+    is_direct: bool,
+) -> Outgoing<'a> {
+    let sent = caller.headers.iter().filter(|_| is_direct).flat_map(|sent| sent.iter());
+    let sent = sent.filter(|(name, _)| name.as_str().starts_with(headers::PARAMETER_PREFIX));
+    let mut mirrored: HeaderMap = sent.map(|(name, value)| (name.clone(), value.clone())).collect();
     for (name, value) in tool.mirrored.iter().filter_map(|it| it.header_for(&params)) {
         mirrored.insert(name, value);
     }
     params.set("name", &tool.item.own_name);
     let (server, needs_task) = (&tool.item.source.server, tool.needs_task);
-    Ok(Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task })
+    Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task }
 }
 
 fn failed(server: &Server, failure: &Failure) -> Refusal {

@@ -132,11 +132,8 @@ impl Session {
             let reply =
                 AssertUnwindSafe(session.answer(&caller, &method, params)).catch_unwind().await;
             let reply = reply.unwrap_or_else(|_| Err(RpcError::internal("The gateway has a bug")));
-            let reply = reply.and_then(|result| match Backlog::can_hold(result.size()) {
-                true => Ok(result),
-                false => Err(RpcError::internal(
-                    "The call ran, but its result was dropped: too much is waiting to be read",
-                )),
+            let reply = reply.and_then(|it| {
+                if Backlog::can_hold(it.size()) { Ok(it) } else { Err(RpcError::flooded()) }
             });
             if session.in_flight.locked().remove(&caller.request_id).is_some() {
                 caller.sink.send(Message::response(caller.request_id.clone(), reply));
@@ -198,8 +195,9 @@ impl Session {
         };
         // Only now is it known which capabilities to discover the servers with.
         if self.host.kind == HostKind::Sole {
-            caller.gateway().pool.warm_up(caller.requester());
+            caller.gateway().pool.warm_up(caller.requester(), caller.servers());
         }
+        self.host.arrive();
         if !client.version.is_modern() {
             let watcher = tokio::spawn(async move { caller.watch_lists().await });
             *self.list_watcher.locked() = Some(AbortOnDropHandle::new(watcher));

@@ -18,13 +18,15 @@ const DRAIN_TIME: Duration = Duration::from_secs(5);
 const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// Serves until the input ends, the output closes or the process is told to stop.
-pub async fn serve(gateway: Arc<Gateway>) {
+pub async fn serve(gateway: Arc<Gateway>, profile: Option<Arc<str>>) {
     let termination = platform::termination().shared();
     let (outbox, queue) = Outbox::new(Arc::default());
     let writer = tokio::spawn(write_lines(queue, platform::stdout())).map(drop).shared();
     let draining = CancellationToken::new();
-    let session =
-        Session::new(Host::new(gateway.clone(), HostKind::Sole, outbox.clone()), draining.clone());
+    let session = Session::new(
+        Host::new(gateway.clone(), HostKind::Sole, profile, outbox.clone()),
+        draining.clone(),
+    );
     let backlog = outbox.backlog().clone();
 
     // A task of its own, so that a message wakes this alone and not all that is selected below.
@@ -50,5 +52,5 @@ pub async fn serve(gateway: Arc<Gateway>) {
             sleep(Duration::from_millis(1)).await;
         }
     };
-    let _ = tokio::join!(timeout(FLUSH_TIME, flushed), gateway.pool.shut_down());
+    let _ = tokio::join!(timeout(FLUSH_TIME, flushed), gateway.shut_down());
 }

@@ -36,6 +36,11 @@ pub trait Transport: Send + Sync {
         false
     }
 
+    /// Whether other gateways use the same server.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
     /// Called once a legacy session has begun.
     fn on_initialized(&self, _: &Arc<Connection>) {}
 }
@@ -44,6 +49,8 @@ pub struct Connection {
     pub transport: Box<dyn Transport>,
     /// Set by the handshake.
     pub version: OnceLock<Version>,
+    /// The server's process, if it is a local one.
+    pub pid: OnceLock<u32>,
     /// Fires when the connection is to end, for whatever reason.
     pub closing: CancellationToken,
     /// Fires when it can take no new request, which for an expired session is before it closes.
@@ -83,6 +90,7 @@ impl Connection {
         Arc::new(Self {
             transport: Box::new(transport),
             version: OnceLock::new(),
+            pid: OnceLock::new(),
             spent: closing.child_token(),
             closing,
             noise: AtomicU64::new(0),
@@ -178,6 +186,11 @@ impl Connection {
         })
     }
 
+    /// Whether any host is waiting for a reply.
+    pub fn has_calls(&self) -> bool {
+        self.pending.iter().any(|pending| pending.caller.is_some())
+    }
+
     pub fn is_pending(&self, id: u64) -> bool {
         self.pending.contains_key(&id)
     }
@@ -208,7 +221,7 @@ impl Connection {
 
     /// Says whether the server is still waiting for the answer.
     pub(super) fn settle_question(&self, id: &Json) -> bool {
-        self.questions.remove(id).is_some()
+        self.questions.remove(id).map(|(_, settled)| settled.cancel()).is_some()
     }
 
     fn end(&self, id: Option<u64>, outcome: Result<crate::wire::Reply, Failure>) {

@@ -39,7 +39,7 @@ pub struct Exchange {
 /// A request from a legacy server. Dropping it answers with an error, so the server never hangs.
 pub struct Question {
     pub request: Request,
-    /// Fires if the server no longer wants the answer.
+    /// Fires once the server no longer waits for the answer.
     pub withdrawn: CancellationToken,
     pub(super) connection: Option<Arc<Connection>>,
 }

@@ -1,32 +1,21 @@
-//! One running copy of a server: started by its first caller, and owned by one task until it ends.
+//! One copy of a server, as its callers see it: they lease it, and it runs while they need it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::backoff::Backoff;
-use super::connection::QUEUE_LENGTH;
-use super::handshake::Handshake;
+use super::run::Run;
 use super::topics::{Following, Topic};
-use super::transport::Connector;
-use super::{Event, Link, Question, Schemas, Server};
+use super::{Link, Question, Schemas, Server};
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Client;
 use crate::sync::Lock;
 use crate::wire::{Backlog, Notification, RpcError};
-
-/// How long a server that has only been listed stays up, in case a call follows the search.
-const LINGER: Duration = Duration::from_secs(2);
-/// Notices of change that come within this time of each other cause one refresh.
-const SETTLING_TIME: Duration = Duration::from_millis(25);
-/// How long calls on an expired session get to learn that they were not delivered.
-const EXPIRY_GRACE: Duration = Duration::from_millis(250);
 
 /// The host that an instance belongs to, which gets what the server says outside any call.
 pub trait Owner: Send + Sync {
@@ -40,27 +29,29 @@ pub trait Owner: Send + Sync {
 
 pub struct Instance {
     pub server: Arc<Server>,
-    owner: Option<Arc<dyn Owner>>,
+    pub(super) owner: Option<Arc<dyn Owner>>,
     /// Ends it for good.
     pub stop: CancellationToken,
+    pub(super) state: Mutex<State>,
+    /// Held for the whole of a run, so that one process of it has gone before the next starts.
+    pub(super) turn: tokio::sync::Mutex<Backoff>,
     tasks: TaskTracker,
-    state: Mutex<State>,
-    /// Held for the whole of a run, so that two processes of it never overlap.
-    turn: tokio::sync::Mutex<Backoff>,
-    lists_changed: Notify,
 }
 
-struct State {
-    phase: Phase,
-    leases: usize,
-    idle_since: Instant,
+pub(super) struct State {
+    pub phase: Phase,
+    /// Ends the current run once its calls have finished.
+    retire: CancellationToken,
+    pub leases: usize,
+    pub idle_since: Instant,
     /// Whether this run has served a call, and so may hold state.
-    has_served: bool,
+    pub has_served: bool,
+    pub is_unresponsive: bool,
     followed: HashMap<Topic, Followed>,
     last_listener: u64,
 }
 
-enum Phase {
+pub(super) enum Phase {
     Stopped,
     Starting(watch::Receiver<Option<Result<Arc<Link>>>>),
     Running(Arc<Link>),
@@ -96,37 +87,48 @@ impl Instance {
     ) -> Arc<Self> {
         let state = Mutex::new(State {
             phase: Phase::Stopped,
+            retire: CancellationToken::new(),
             leases: 0,
             idle_since: Instant::now(),
             has_served: false,
+            is_unresponsive: false,
             followed: HashMap::new(),
             last_listener: 0,
         });
-        let (turn, lists_changed) = Default::default();
-        Arc::new(Self { server, owner, stop, tasks, state, turn, lists_changed })
+        Arc::new(Self { server, owner, stop, state, turn: Default::default(), tasks })
     }
 
     /// The running server, started for `client()` if need be. Racing callers share one start,
     /// which goes on even if they all give up.
-    pub async fn lease(self: &Arc<Self>, client: impl FnOnce() -> Arc<Client>) -> Result<Lease> {
+    pub async fn lease(self: &Arc<Self>, client: impl Fn() -> Arc<Client>) -> Result<Lease> {
         let busy = Busy::new(self);
-        let mut starting = {
-            let mut state = self.state.locked();
-            match &state.phase {
-                Phase::Running(link) if !link.connection.spent.is_cancelled() => {
-                    return Ok(Lease { link: link.clone(), busy });
+        loop {
+            let (mut starting, retire) = {
+                let mut state = self.state.locked();
+                match &state.phase {
+                    Phase::Running(link) if !link.connection.spent.is_cancelled() => {
+                        return Ok(Lease { link: link.clone(), busy });
+                    }
+                    Phase::Starting(starting) => (starting.clone(), state.retire.clone()),
+                    Phase::Running(_) | Phase::Stopped => {
+                        let ((started, starting), retire) =
+                            (watch::channel(None), CancellationToken::new());
+                        (state.phase, state.retire) =
+                            (Phase::Starting(starting.clone()), retire.clone());
+                        (state.has_served, state.is_unresponsive) = (false, false);
+                        self.tasks.spawn(
+                            Run::new(self.clone(), client(), started, retire.clone()).live(),
+                        );
+                        (starting, retire)
+                    }
                 }
-                Phase::Starting(starting) => starting.clone(),
-                Phase::Running(_) | Phase::Stopped => {
-                    let (started, starting) = watch::channel(None);
-                    (state.phase, state.has_served) = (Phase::Starting(starting.clone()), false);
-                    self.tasks.spawn(self.clone().run(client(), started));
-                    starting
-                }
+            };
+            let outcome = starting.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            // If its config changed meanwhile, the caller gets it as it is now meant to be.
+            if !retire.is_cancelled() || self.stop.is_cancelled() {
+                return Ok(Lease { link: outcome.unwrap_or_else(|| Err(stopped()))?, busy });
             }
-        };
-        let outcome = starting.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-        Ok(Lease { link: outcome.unwrap_or_else(|| Err(stopped()))?, busy })
+        }
     }
 
     pub fn lease_if_running(self: &Arc<Self>) -> Option<Lease> {
@@ -140,107 +142,34 @@ impl Instance {
         }
     }
 
-    async fn run(
-        self: Arc<Self>,
-        client: Arc<Client>,
-        started: watch::Sender<Option<Result<Arc<Link>>>>,
-    ) {
-        let mut backoff = self.turn.lock().await;
-        let (unsolicited, events) = mpsc::channel(QUEUE_LENGTH);
-        let (closing, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let life = async {
-            backoff.wait().await;
-            let launch = self.server.prepare()?;
-            let connector = Connector {
-                launch,
-                unsolicited,
-                host_backlog: self.owner.as_ref().map(|owner| owner.backlog()),
-                closing: closing.clone(),
-                tasks: tasks.clone(),
-                stderr: Arc::default(),
-            };
-            let (link, _lists) = self.start(&connector, &client).await?;
-            self.state.locked().phase = Phase::Running(link.clone());
-            started.send_replace(Some(Ok(link.clone())));
-            tokio::select! {
-                () = self.until_idle(&link) => Ok(()),
-                problem = until_lost(&link) => Err(problem),
-                never = self.keep_lists_current(&link) => never,
-            }
-        };
-        let ending = tokio::select! {
-            biased;
-            () = self.stop.cancelled() => Err(stopped()),
-            ending = life => ending,
-            never = self.attend(events) => never,
-        };
-        if let Err(mut problem) = ending {
-            backoff.fail();
-            problem.detail = self.server.config().redact(&problem.detail);
-            tracing::info!(server = &*self.server.name, "{}", problem.detail);
-            if started.borrow().is_none() {
-                self.server.note_failure(&problem);
-                self.state.locked().phase = Phase::Stopped;
-                started.send_replace(Some(Err(problem)));
-            }
+    /// `None` if it is stopped.
+    pub fn describe_state(&self) -> Option<&'static str> {
+        let is_running = self.link().is_some();
+        let state = self.state.locked();
+        match state.phase {
+            Phase::Starting(_) => Some("starting"),
+            _ if is_running && state.is_unresponsive => Some("unresponsive"),
+            _ => is_running.then_some("running"),
         }
-        closing.cancel();
-        tasks.close();
-        tasks.wait().await;
     }
 
-    async fn start(
-        &self,
-        connector: &Connector,
-        client: &Arc<Client>,
-    ) -> Result<(Arc<Link>, Option<Following>)> {
-        let (config, refused) = (self.server.config(), self.server.refused());
-        let mut handshake = Handshake { connector, client, pinned: config.protocol, refused };
-        let mut stage = "the handshake";
-        let starting = async {
-            let link = Arc::new(handshake.open().await?);
-            stage = "`tools/list`";
-            let (lists, schemas) = tokio::join!(Topic::Lists.follow(&link), Schemas::fetch(&link));
-            Result::<_>::Ok((link, lists.ok(), schemas?))
-        };
-        let (link, lists, schemas) = timeout(config.start_timeout, starting).await.map_err(|_| {
-            let (limit, words) = (humantime::format_duration(config.start_timeout), connector.last_words());
-            let detail = format!("it did not answer {stage} within {limit}{words}");
-            let hint = "Raise `startTimeout` if it is only slow; else check that it speaks MCP and awaits no input.";
-            Problem::new(Cause::TimedOut, detail, hint)
-        })??;
-        self.server.learn(schemas, handshake.refused);
+    /// Has the next call start it afresh. Calls in flight finish on the old process.
+    pub fn retire(&self) {
+        let mut state = self.state.locked();
+        state.retire.cancel();
+        state.phase = Phase::Stopped;
+    }
+
+    /// Tells a new run of the server what its hosts have subscribed to.
+    pub(super) async fn follow_again(&self, link: &Arc<Link>) {
         let topics: Vec<_> = self.state.locked().followed.keys().cloned().collect();
         for topic in topics {
-            let _ = self.follow(&topic, &link).await;
+            let _ = self.follow(&topic, link).await;
         }
-        Ok((link, lists))
     }
 
-    async fn follow(&self, topic: &Topic, link: &Arc<Link>) -> Result<(), RpcError> {
-        let following = topic.follow(link).await?;
-        if let Some(followed) = self.state.locked().followed.get_mut(topic) {
-            followed.following = Some(following);
-        }
-        Ok(())
-    }
-
-    /// Passes on what the server says outside any call.
-    async fn attend<Never>(&self, mut events: mpsc::Receiver<Event>) -> Never {
-        while let Some(event) = events.recv().await {
-            match (event, &self.owner) {
-                (Event::Question(question), Some(owner)) => owner.clone().ask(question),
-                (Event::Notification(notification), _) => self.announce(notification),
-                _ => {}
-            }
-        }
-        std::future::pending().await
-    }
-
-    fn announce(&self, notification: Notification) {
-        if Topic::Lists.covers(&notification) {
-            return self.lists_changed.notify_one();
-        }
+    /// Passes on a notification that belongs to no call.
+    pub(super) fn announce(&self, notification: Notification) {
         let listeners: Vec<_> = (self.state.locked().followed.iter())
             .filter(|(topic, _)| topic.covers(&notification))
             .flat_map(|(_, followed)| followed.listeners.values().cloned())
@@ -251,58 +180,16 @@ impl Instance {
         }
     }
 
-    async fn keep_lists_current<Never>(&self, link: &Link) -> Never {
-        loop {
-            self.lists_changed.notified().await;
-            sleep(SETTLING_TIME).await;
-            let _ = self.lists_changed.notified().now_or_never();
-            let before = self.server.schemas(link.client.abilities);
-            if let Ok(Ok(schemas)) =
-                timeout(self.server.config().start_timeout, Schemas::fetch(link)).await
-            {
-                let is_idle_talk = before.is_some_and(|before| before.looks_like(&schemas));
-                self.server.learn(schemas, None);
-                // Some servers announce a change whenever they are listed.
-                if is_idle_talk {
-                    sleep(20 * SETTLING_TIME).await;
-                }
-            }
+    async fn follow(&self, topic: &Topic, link: &Arc<Link>) -> Result<(), RpcError> {
+        let following = topic.follow(link).await?;
+        if let Some(followed) = self.state.locked().followed.get_mut(topic) {
+            followed.following = Some(following);
         }
-    }
-
-    /// Checks on a timer rather than after each call, which keeps it off the path of a call.
-    async fn until_idle(&self, link: &Link) {
-        loop {
-            let next_look = {
-                let state = self.state.locked();
-                let given = self.server.config().idle_timeout;
-                let limit = if state.has_served {
-                    given
-                } else {
-                    Some(given.unwrap_or(LINGER).min(LINGER))
-                };
-                match limit.map(|limit| (limit, state.idle_since + limit)) {
-                    Some((limit, _)) if state.leases > 0 => {
-                        Instant::now() + limit.clamp(SETTLING_TIME, LINGER)
-                    }
-                    Some((_, deadline)) if deadline > Instant::now() => deadline,
-                    // Under the lock, so that no caller takes a lease on it after this.
-                    Some(_) => return link.connection.spent.cancel(),
-                    None => Instant::now() + 30 * LINGER,
-                }
-            };
-            sleep_until(next_look).await;
-        }
+        Ok(())
     }
 }
 
-async fn until_lost(link: &Link) -> Problem {
-    link.connection.spent.cancelled().await;
-    let _ = timeout(EXPIRY_GRACE, link.connection.closing.cancelled()).await;
-    link.connection.why_closed()
-}
-
-fn stopped() -> Problem {
+pub(super) fn stopped() -> Problem {
     Problem::new(Cause::Stopped, "it was stopped", "Try again.")
 }
 

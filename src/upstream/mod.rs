@@ -5,23 +5,31 @@
 //! when idle; the [`Pool`] decides which instance serves whom.
 
 mod backoff;
+mod baseline;
 mod cache;
 mod connection;
 mod exchange;
 mod handshake;
+mod health;
 mod instance;
+mod limits;
 mod link;
 mod pool;
+mod run;
 mod schemas;
 mod server;
+mod share;
 mod topics;
 mod transport;
 
+pub use baseline::{Baseline, Change};
 pub use connection::Connection;
 pub use exchange::{Event, Exchange, Failure, Question};
 pub use instance::{Lease, Owner, Subscription};
+pub use limits::Turn;
 pub use link::Link;
-pub use pool::{Pool, Requester};
+pub use pool::{Activity, Pool, Requester};
 pub use schemas::Schemas;
-pub use server::Server;
+pub use server::{Server, Tally};
+pub use share::{HELPER_COMMAND, run_helper};
 pub use topics::Topic;

@@ -1,21 +1,24 @@
 //! All the servers: which instance serves whom, and discovering those not yet cached.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dashmap::DashMap;
 use futures_util::future::join_all;
+use tokio::io::DuplexStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::cache::SchemaCache;
-use super::instance::{Instance, Lease, Owner};
+use super::instance::{Instance, Lease, Owner, stopped};
+use super::transport::InProcess;
 use super::{Link, Server};
-use crate::config::{Config, Launch, Scope, Target};
+use crate::config::{Config, Scope, ServerConfig};
 use crate::problem::{Cause, Result};
 use crate::protocol::{Abilities, Client, Generation};
+use crate::sync::Lock;
 
 /// Cached schemas older than this are refreshed in the background.
 const STALE_AFTER: Duration = Duration::from_hours(24);
@@ -29,10 +32,12 @@ const WORTH_WAITING_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const RETRY_PROGRAM_AFTER: Duration = Duration::from_mins(1);
 
 pub struct Pool {
-    servers: Arc<[Arc<Server>]>,
+    servers: Mutex<Arc<[Arc<Server>]>>,
     cache: Arc<SchemaCache>,
     instances: DashMap<(Arc<str>, Tenant), Arc<Instance>>,
     discoveries: DashMap<Arc<str>, Discovery>,
+    /// What runs each built-in server.
+    in_process: DashMap<&'static str, InProcess>,
     starts: Semaphore,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -44,14 +49,25 @@ pub struct Requester {
     pub client: Arc<Client>,
     /// `None` for a host that has no session.
     pub owner: Option<Arc<dyn Owner>>,
+    /// Hosts with different profiles may be different people.
+    pub profile: Option<Arc<str>>,
+}
+
+/// One copy of a server, for people to read about.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Activity {
+    pub state: String,
+    pub pid: Option<u32>,
+    pub is_shared: bool,
 }
 
 /// Whom an instance serves.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Tenant {
     Host(u64),
     /// A legacy session fixes the client's capabilities, so only clients that are alike share one.
-    Alike(Generation, Abilities),
+    Alike(Generation, Abilities, Option<Arc<str>>),
     /// A shared server is told of every capability, and each question is checked on its own.
     Everyone,
 }
@@ -64,14 +80,21 @@ struct Discovery {
 }
 
 impl Requester {
+    /// The gateway itself, wanting to know all that a server offers.
+    pub fn discovery() -> Self {
+        Self { client: Client::all_capable().into(), owner: None, profile: None }
+    }
+
     fn tenant(&self, scope: Scope) -> Tenant {
         match (&self.owner, scope) {
             (Some(owner), _) if owner.is_sole() || scope == Scope::Session => {
                 Tenant::Host(owner.id())
             }
-            (_, Scope::Session) => {
-                Tenant::Alike(self.client.version.generation(), self.client.abilities)
-            }
+            (_, Scope::Session) => Tenant::Alike(
+                self.client.version.generation(),
+                self.client.abilities,
+                self.profile.clone(),
+            ),
             (_, Scope::Project | Scope::User) => Tenant::Everyone,
         }
     }
@@ -82,10 +105,11 @@ impl Pool {
         let cache = Arc::new(SchemaCache::new(&config.locations.cache));
         let server = |config: &Arc<_>| Arc::new(Server::new(Arc::clone(config), cache.clone()));
         Arc::new(Self {
-            servers: config.enabled_servers().map(server).collect(),
+            servers: Mutex::new(config.served().map(server).collect()),
             cache,
             instances: DashMap::with_shard_amount(2),
             discoveries: DashMap::with_shard_amount(2),
+            in_process: DashMap::with_shard_amount(2),
             starts: Semaphore::new(PARALLEL_STARTS),
             stop: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -94,7 +118,45 @@ impl Pool {
 
     /// The enabled servers, in the config's order.
     pub fn servers(&self) -> Arc<[Arc<Server>]> {
-        self.servers.clone()
+        self.servers.locked().clone()
+    }
+
+    pub fn run_in_process(
+        &self,
+        server: &'static str,
+        serve: impl Fn(DuplexStream) + Send + Sync + 'static,
+    ) {
+        self.in_process.insert(server, Arc::new(serve));
+    }
+
+    /// Fires when the pool is shut down.
+    pub fn stopping(&self) -> CancellationToken {
+        self.stop.clone()
+    }
+
+    /// Adopts a new config. Only servers whose launch has changed restart, at their next call.
+    pub fn reconfigure(&self, config: &Config) {
+        let adopt = |config: &Arc<ServerConfig>| match self.server(&config.name) {
+            Some(server) => {
+                if server.reconfigure(config.clone()) {
+                    self.restart(&server.name);
+                    self.discoveries.remove(&server.name);
+                }
+                server
+            }
+            None => Arc::new(Server::new(config.clone(), self.cache.clone())),
+        };
+        let servers: Arc<[_]> = config.served().map(adopt).collect();
+        let is_gone = |name: &Arc<str>| !servers.iter().any(|server| server.name == *name);
+        self.stop_where(|name, _| is_gone(name));
+        self.discoveries.retain(|name, _| !is_gone(name));
+        *self.servers.locked() = servers;
+        self.cache.note_change();
+    }
+
+    /// Has every copy of a server start afresh at its next call.
+    pub fn restart(&self, server: &str) {
+        self.instances.iter().filter(|it| &*it.key().0 == server).for_each(|it| it.retire());
     }
 
     pub fn server(&self, name: &str) -> Option<Arc<Server>> {
@@ -109,16 +171,24 @@ impl Pool {
     /// The server, running and ready for this requester.
     pub async fn lease(&self, server: &Arc<Server>, requester: &Requester) -> Result<Lease> {
         let (config, client) = (server.config(), &requester.client);
+        // A caller may hold on to a server that a reload has removed.
+        if !self.servers.locked().iter().any(|known| Arc::ptr_eq(known, server)) {
+            return Err(stopped());
+        }
         let tenant = requester.tenant(config.scope);
         let owner = requester.owner.as_ref().filter(|_| matches!(tenant, Tenant::Host(_)));
-        let instance = self.instances.entry((server.name.clone(), tenant)).or_insert_with(|| {
-            Instance::new(
-                server.clone(),
-                owner.cloned(),
-                self.stop.child_token(),
-                self.tasks.clone(),
-            )
-        });
+        let instance =
+            self.instances.entry((server.name.clone(), tenant.clone())).or_insert_with(|| {
+                if let Some(serve) = self.in_process.get(&*server.name) {
+                    server.in_process.get_or_init(|| serve.clone());
+                }
+                Instance::new(
+                    server.clone(),
+                    owner.cloned(),
+                    self.stop.child_token(),
+                    self.tasks.clone(),
+                )
+            });
         let instance = { instance }.clone();
         let declared = || match tenant {
             // Roots are one host's, and a server remembers them.
@@ -142,19 +212,32 @@ impl Pool {
         own.filter_map(|instance| Some((instance.server.clone(), instance.link()?))).collect()
     }
 
-    /// The name of each running server, once for each copy.
-    pub fn running(&self) -> impl Iterator<Item = Arc<str>> {
-        self.instances.iter().filter(|it| it.link().is_some()).map(|it| it.server.name.clone())
+    /// The copies of a server that are starting or running.
+    pub fn activity(&self, server: &str) -> Vec<Activity> {
+        let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
+        let describe = |instance: &Instance| {
+            let (state, link) = (instance.describe_state()?.into(), instance.link());
+            let pid = link.as_ref().and_then(|link| link.connection.pid.get().copied());
+            Some(Activity {
+                state,
+                pid,
+                is_shared: link.is_some_and(|it| it.connection.transport.is_shared()),
+            })
+        };
+        copies.filter_map(|it| describe(&it)).collect()
     }
 
     /// Stops the servers of a host that has gone.
     pub fn release(&self, host: u64) {
-        self.instances.retain(|(_, tenant), instance| {
-            let is_own = *tenant == Tenant::Host(host);
-            if is_own {
+        self.stop_where(|_, tenant| *tenant == Tenant::Host(host));
+    }
+
+    fn stop_where(&self, is_due: impl Fn(&Arc<str>, &Tenant) -> bool) {
+        self.instances.retain(|(name, tenant), instance| {
+            if is_due(name, tenant) {
                 instance.stop.cancel();
             }
-            !is_own
+            !instance.stop.is_cancelled()
         });
     }
 
@@ -173,14 +256,14 @@ impl Pool {
         }
     }
 
-    /// In the background, discovers the servers that are not cached, and then refreshes stale
+    /// In the background, discovers those of `servers` that are not cached, and then refreshes stale
     /// ones one at a time.
-    pub fn warm_up(self: &Arc<Self>, requester: Requester) {
+    pub fn warm_up(self: &Arc<Self>, requester: Requester, servers: Vec<Arc<Server>>) {
         let pool = self.clone();
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
             let mut stale = Vec::new();
             pool.read_cache().await;
-            for server in pool.servers().iter() {
+            for server in &servers {
                 match server.schemas(requester.client.abilities) {
                     None => drop(pool.discover(server, &requester)),
                     Some(schemas) if schemas.age() > STALE_AFTER => stale.push(server.clone()),
@@ -196,12 +279,9 @@ impl Pool {
         }));
     }
 
-    /// Waits, within a bound, until each of the `needed` servers is cached or has failed.
-    pub async fn settle(self: &Arc<Self>, requester: &Requester, needed: impl Fn(&Server) -> bool) {
-        let servers = self.servers();
-        let unknown = servers
-            .iter()
-            .filter(|it| needed(it) && it.schemas(requester.client.abilities).is_none());
+    /// Waits, within a bound, until each of `servers` is cached or has failed.
+    pub async fn settle(self: &Arc<Self>, requester: &Requester, servers: &[Arc<Server>]) {
+        let unknown = servers.iter().filter(|it| it.schemas(requester.client.abilities).is_none());
         let discoveries: Vec<_> = unknown.map(|server| self.discover(server, requester)).collect();
         join_all(
             discoveries.iter().map(|it| timeout_at(it.began + it.patience, it.done.cancelled())),
@@ -230,9 +310,7 @@ impl Pool {
 
     /// One that has failed is not tried for every search, since it may be costly to start.
     fn discover(self: &Arc<Self>, server: &Arc<Server>, requester: &Requester) -> Discovery {
-        let is_remote =
-            matches!(server.config().launch, Ok(Launch { target: Target::Remote(_), .. }));
-        let pause = if is_remote { Duration::ZERO } else { RETRY_PROGRAM_AFTER };
+        let pause = if server.config().is_remote() { Duration::ZERO } else { RETRY_PROGRAM_AFTER };
         self.discoveries.remove_if(&server.name, |_, last| {
             last.done.is_cancelled() && last.began.elapsed() > pause + WORTH_WAITING_AFTER_FAILURE
         });

@@ -176,6 +176,11 @@ impl RpcError {
         Self::new(code::INTERNAL_ERROR, message)
     }
 
+    /// Stands in for a result that the process cannot afford to hold.
+    pub fn flooded() -> Self {
+        Self::internal("The call ran, but its result was dropped: too much is waiting to be read")
+    }
+
     pub fn method_not_found(method: &str) -> Self {
         Self::new(code::METHOD_NOT_FOUND, format!("Method not found: {method}"))
     }

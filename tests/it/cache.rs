@@ -8,7 +8,12 @@ use crate::assert_contains;
 use crate::support::*;
 
 fn listed(sandbox: &Sandbox) -> Vec<String> {
-    pluck(&sandbox.json(&["tools", "list"]), "name").into_iter().map(String::from).collect()
+    servers_own(&sandbox.json(&["tools", "list"]))
+}
+
+/// The path and the content of the mock's file in the cache.
+fn cached(sandbox: &Sandbox) -> (std::path::PathBuf, String) {
+    sandbox.contents("home/.cache").into_iter().find(|(_, text)| text.contains("\"mock\"")).unwrap()
 }
 
 #[test]
@@ -41,7 +46,7 @@ fn with_a_warm_cache_only_a_call_starts_a_server() {
     assert!(description.len() <= 2048 && instructions.len() <= 2048);
     let all = sandbox.json(&["tools", "list"]);
     let categories = BTreeSet::from_iter(pluck(&all, "category"));
-    assert_eq!(categories.len(), subjects.len());
+    assert_eq!(categories.len(), subjects.len() + 1, "one is the built-in server's");
     categories.iter().for_each(|category| assert_contains!(description, category));
 
     assert_eq!(
@@ -136,7 +141,7 @@ fn the_key_follows_the_launch_and_not_the_policy() {
 fn a_damaged_cache_file_is_a_miss() {
     let (sandbox, mock) = Sandbox::with_mock(json!({}));
     listed(&sandbox);
-    let (path, content) = sandbox.contents("home/.cache").pop_first().unwrap();
+    let (path, content) = cached(&sandbox);
     for (round, damage) in
         [&content[..content.len() / 2], "", r#"{"listings":7}"#].into_iter().enumerate()
     {
@@ -150,7 +155,7 @@ fn a_damaged_cache_file_is_a_miss() {
 fn a_day_old_listing_is_served_while_it_is_refreshed() {
     let (sandbox, mock) = Sandbox::with_mock(json!({"tools": [tool("old")]}));
     listed(&sandbox);
-    let (path, content) = sandbox.contents("home/.cache").pop_first().unwrap();
+    let (path, content) = cached(&sandbox);
     let mut record: Value = serde_json::from_str(&content).unwrap();
     record["listings"][0]["fetchedAt"]["secs_since_epoch"] = 1_000_000.into();
     std::fs::write(path, record.to_string()).unwrap();
@@ -169,7 +174,7 @@ fn gateways_that_fill_one_cache_at_once_leave_it_whole() {
         (0..8).for_each(|_| drop(scope.spawn(|| sandbox.succeed(&["refresh"]))))
     });
     assert_eq!(listed(&sandbox), ["mock__echo", "mock__write"]);
-    assert_eq!((mock.launches().len(), sandbox.contents("home/.cache").len()), (8, 1));
+    assert_eq!((mock.launches().len(), sandbox.contents("home/.cache").len()), (8, 2));
 }
 
 #[test]

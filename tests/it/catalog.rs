@@ -54,7 +54,10 @@ fn a_missing_or_broken_optional_list_costs_no_tools() {
     let (sandbox, _mock) = Sandbox::with_mock(json!({"lists": lists, "replies": replies}));
     let mut host = direct(&sandbox);
     assert_eq!(host.tool_names(), ["mock__echo", "mock__write"]);
-    assert_eq!(host.request("prompts/list", json!({}))["result"], json!({"prompts": []}));
+    assert_eq!(
+        pluck(&host.request("prompts/list", json!({}))["result"]["prompts"], "name"),
+        ["doctor", "mcp-status"]
+    );
     assert_eq!(
         host.request("resources/templates/list", json!({}))["result"],
         json!({"resourceTemplates": []})
@@ -80,7 +83,10 @@ fn one_odd_schema_is_repaired_or_withheld_but_stays_callable() {
         with_schema("mock__none", json!({"type": "object"})),
         with_schema("mock__recursive", recursive)
     ]);
-    assert_eq!(host.request("tools/list", json!({}))["result"]["tools"], expected);
+    assert_eq!(
+        json!(host.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap()[..2]),
+        expected
+    );
     assert_eq!(report(&host.dispatch("union", json!({})))["tool"], "union");
     assert_contains!(sandbox.check_of("mock")["detail"], "`union`");
 }
@@ -108,7 +114,7 @@ fn categories_come_from_the_config_or_else_are_inferred_for_each_tool() {
     let (sandbox, _mock) =
         Sandbox::with_entry(json!({"tools": tools}), json!({"toolCategories": {"read_*": "mine"}}));
     assert_eq!(
-        pluck(&sandbox.json(&["tools", "list"]), "category"),
+        pluck(&sandbox.json(&["tools", "list", "--server", "mock"]), "category"),
         ["filesystem", "database", "git", "filesystem", "mine"]
     );
 }
@@ -128,7 +134,7 @@ fn prompts_resources_and_templates_go_to_their_owners() {
     let mut host = sandbox.host();
     assert_eq!(
         pluck(&host.request("prompts/list", json!({}))["result"]["prompts"], "name"),
-        ["one__greet", "two__greet"]
+        ["one__greet", "two__greet", "doctor", "mcp-status"]
     );
     let prompt = host.request("prompts/get", json!({"name": "two__greet"}));
     assert_eq!(prompt["result"]["messages"][0]["content"]["text"], "two has greet");

@@ -41,7 +41,7 @@ fn tools_are_listed_searched_and_called_from_the_shell() {
         {"name": "git_commit", "description": "Records changes to the repository"},
     ]);
     let (sandbox, mock) = Sandbox::with_mock(json!({"tools": tools}));
-    assert_transcript!(sandbox, ["tools", "list"], @"
+    assert_transcript!(sandbox, ["tools", "list", "--server", "mock"], @"
     exit 0
     TOOL              CATEGORY   ACCESS  DESCRIPTION
     mock__forecast    utilities  read    Tells the weather�]0;owned�

@@ -47,7 +47,7 @@ fn browsing_pages_through_everything_and_an_empty_result_lists_the_categories() 
         let mut cursor = Value::Null;
         loop {
             let page = host.find(json!({"category": category, "cursor": cursor}));
-            pluck(&page["tools"], "name")
+            servers_own(&page["tools"])
                 .iter()
                 .for_each(|name| assert!(seen.insert(name.to_string())));
             cursor = page["nextCursor"].clone();

@@ -94,7 +94,7 @@ fn stubborn_grandchild() -> (Sandbox, Mock) {
 #[test]
 fn descendants_end_with_the_gateway() {
     std::thread::scope(|scope| {
-        for ending in ["EOF", "INT", "TERM", "HUP"] {
+        for ending in ["EOF", "INT", "TERM", "HUP", "KILL"] {
             scope.spawn(move || {
                 let (sandbox, mock) = stubborn_grandchild();
                 let mut host = sandbox.host();
@@ -103,7 +103,7 @@ fn descendants_end_with_the_gateway() {
                     signal(host.process().id().into(), ending);
                     until("the exit", || host.process().try_wait().unwrap().is_some());
                 }
-                assert_eq!(host.close(), Some(0));
+                assert_eq!(host.close(), (ending != "KILL").then_some(0));
                 until(ending, || !is_alive(mock.launches()[0]));
             });
         }

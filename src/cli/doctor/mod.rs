@@ -17,9 +17,8 @@ use crate::protocol::Abilities;
 use crate::router::Gateway;
 
 pub async fn run(context: &Context) -> Result<Verdict> {
-    let (checks, locations) = match context.load_config() {
-        Ok(config) => {
-            let gateway = Gateway::new(config);
+    let (checks, locations) = match context.gateway() {
+        Ok(gateway) => {
             (with_servers(&gateway, examine(&gateway)).await?, gateway.config().locations.clone())
         }
         Err(problem) => {
@@ -52,11 +51,12 @@ async fn examine(gateway: &Gateway) -> Result<Vec<Check>> {
     let probes = probe(gateway, |_| true).await;
     // Some servers hold a port or a lock, and the mounted gateway is about to start them again.
     gateway.pool.shut_down().await;
-    let catalog = gateway.catalog(Abilities::all());
+    let catalog = gateway.catalog(Abilities::all(), None);
     checks.extend(probes.iter().map(|probe| {
         Check::of_probe(probe).with_warnings(setup::server_warnings(probe, &catalog))
     }));
     checks.extend(setup::pin_checks(&catalog));
+    checks.extend(setup::policy_checks(&config));
     let unsaved = probes.iter().find_map(|probe| probe.server.cache_problem());
     checks.extend(unsaved.map(|problem| Check::failed(Section::Gateway, "cache", &problem)));
     checks.extend(mount::checks(&catalog, &probes).await?);

@@ -56,7 +56,12 @@ async fn list(client: &Peer<RoleClient>, catalog: &Catalog, began: Instant) -> R
     let listed = step(client.list_all_tools()).await?;
     let (took, listed_size) =
         (output::duration(began.elapsed()), output::size(json!(listed).to_string().len()));
-    let behind: Vec<_> = catalog.browse().map(|found| found.tool.item.definition.size()).collect();
+    let behind: Vec<_> = catalog
+        .browse()
+        .map(|it| &it.tool.item)
+        .filter(|it| !it.source.config.is_built_in())
+        .map(|it| it.definition.size())
+        .collect();
     Ok(format!(
         "lists {} ({listed_size}) for the servers' {} ({}) · {took}",
         output::count(listed.len(), "tool"),

@@ -72,9 +72,9 @@ pub fn server_warnings(probe: &Probe, catalog: &Catalog) -> Vec<Problem> {
             .iter()
             .filter(|tool| tool.item.source.server.name == probe.server.name)
     };
-    for tool in tools().filter(|tool| config.allows(&tool.item.own_name)) {
+    for tool in tools().filter(|tool| config.tools.allows(&tool.item.own_name)) {
         let name = &tool.item.own_name;
-        match (&tool.refusal, tool.listing(Version::Nov2025)) {
+        match (tool.defect, tool.listing(Version::Nov2025)) {
             (Some(reason), _) => {
                 warnings.push(its_fault(format!("`{name}` is withheld: {reason}")))
             }
@@ -85,12 +85,46 @@ pub fn server_warnings(probe: &Probe, catalog: &Catalog) -> Vec<Problem> {
         }
     }
     for pattern in
-        config.unmatched_filters(&tools().map(|tool| &*tool.item.own_name).collect::<Vec<_>>())
+        config.tools.unmatched(&tools().map(|tool| &*tool.item.own_name).collect::<Vec<_>>())
     {
         let detail = format!("the tool filter `{pattern}` matches nothing");
         warnings.push(Problem::invalid(detail, "Check its spelling against the server's tools."));
     }
+    match probe.server.baseline().changes(schemas) {
+        Ok(changes) if changes.is_empty() => {}
+        Ok(changes) => {
+            let held = if config.tools.hold_changes.unwrap_or(catalog.config.hold_changes) {
+                ", and held"
+            } else {
+                ""
+            };
+            let names: Vec<_> = changes.iter().take(5).map(|change| change.tool.as_str()).collect();
+            let detail = format!(
+                "{} changed{held}: {}",
+                output::count(changes.len(), "tool"),
+                names.join(", ")
+            );
+            warnings.push(Problem::new(
+                Cause::Untrusted,
+                detail,
+                "See how with `gateway tools diff`, then `gateway tools approve`.",
+            ));
+        }
+        Err(problem) => warnings.push(problem),
+    }
     warnings
+}
+
+/// Hooks and profiles whose placeholders cannot be filled.
+pub fn policy_checks(config: &Config) -> impl Iterator<Item = Check> {
+    let hooks = config
+        .hooks
+        .iter()
+        .filter_map(|hook| Some((format!("{:?} hook", hook.event), hook.action.as_ref().err()?)));
+    let tokens = config.profiles.iter().filter_map(|(name, it)| {
+        Some((format!("profile {name}"), it.token.as_ref()?.as_ref().err()?))
+    });
+    hooks.chain(tokens).map(|(name, problem)| Check::failed(Section::Config, &name, problem))
 }
 
 pub fn pin_checks(catalog: &Catalog) -> impl Iterator<Item = Check> {

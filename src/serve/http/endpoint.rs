@@ -10,6 +10,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 
 use super::Server;
+use super::guard::Admitted;
 use super::reply::{self, Pending, refusal};
 use super::sessions::HttpSession;
 use crate::protocol::{Client, Version, headers, meta};
@@ -22,16 +23,18 @@ const MAX_OPEN_REQUESTS: usize = 8192;
 
 /// An early answer. It is boxed because a response is large, and refusals are rare.
 type Refused = Box<Response>;
+type Profile = Option<Arc<str>>;
 
 pub async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
+    let Admitted(profile) = parts.extensions.remove().expect("the guard has let it in");
     let has_session = parts.headers.contains_key(headers::SESSION);
     let outcome = match parts.method {
-        Method::POST => post(&server, parts.headers, body).await,
+        Method::POST => post(&server, profile, parts.headers, body).await,
         Method::GET if has_session => {
-            session_of(&server, &parts.headers).map(|it| reply::stream(it.listen(), ()))
+            session_of(&server, &profile, &parts.headers).map(|it| reply::stream(it.listen(), ()))
         }
-        Method::DELETE if has_session => session_of(&server, &parts.headers).map(|_| {
+        Method::DELETE if has_session => session_of(&server, &profile, &parts.headers).map(|_| {
             server.sessions.end(text(&parts.headers, &headers::SESSION));
             StatusCode::OK.into_response()
         }),
@@ -41,7 +44,12 @@ pub async fn handle(State(server): State<Arc<Server>>, request: Request) -> Resp
     outcome.unwrap_or_else(|refused| *refused)
 }
 
-async fn post(server: &Server, headers: HeaderMap, body: Body) -> Result<Response, Refused> {
+async fn post(
+    server: &Server,
+    profile: Profile,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refused> {
     // A browser can send a form to any site, but not JSON.
     if !text(&headers, &header::CONTENT_TYPE).to_ascii_lowercase().starts_with("application/json") {
         return Err(refusal(
@@ -61,15 +69,16 @@ async fn post(server: &Server, headers: HeaderMap, body: Body) -> Result<Respons
         check_capacity(server, request)?;
     }
     if is_modern {
-        post_modern(server, headers, message).await
+        post_modern(server, profile, headers, message).await
     } else {
-        post_legacy(server, &headers, message).await
+        post_legacy(server, profile, &headers, message).await
     }
 }
 
 /// Each modern request is a conversation of its own, which ends when its response is dropped.
 async fn post_modern(
     server: &Server,
+    profile: Profile,
     headers: HeaderMap,
     message: Message,
 ) -> Result<Response, Refused> {
@@ -83,7 +92,7 @@ async fn post_modern(
         reply::json(StatusCode::BAD_REQUEST, &Message::response(request.id.clone(), Err(error)))
     })?;
     let (sink, queue) = Outbox::new(Arc::default());
-    let host = Host::new(server.gateway.clone(), HostKind::Stateless, sink.clone());
+    let host = Host::new(server.gateway.clone(), HostKind::Stateless, profile, sink.clone());
     let session = Session::new(host, server.draining.clone());
     let pending = Pending { queue, is_modern: true, may_stream: accepts_streams(&headers) };
     let held = (Ending::Abandon(session.clone()), server.requests.token());
@@ -93,17 +102,18 @@ async fn post_modern(
 
 async fn post_legacy(
     server: &Server,
+    profile: Profile,
     headers: &HeaderMap,
     message: Message,
 ) -> Result<Response, Refused> {
     let opens = matches!(&message, Message::Request(request) if request.method == "initialize");
     let (id, session) = if opens {
-        let opened = server.sessions.open(&server.gateway, &server.draining);
+        let opened = server.sessions.open(&server.gateway, profile, &server.draining);
         opened
             .map(|(id, session)| (Some(id), session))
             .ok_or_else(|| unavailable("Every session is in use"))?
     } else {
-        (None, session_of(server, headers)?)
+        (None, session_of(server, &profile, headers)?)
     };
     let (sink, queue) = Outbox::new(session.session.host.outbox.backlog().clone());
     let pending = Pending { queue, is_modern: false, may_stream: accepts_streams(headers) };
@@ -133,7 +143,11 @@ impl Drop for Ending {
     }
 }
 
-fn session_of(server: &Server, headers: &HeaderMap) -> Result<Arc<HttpSession>, Refused> {
+fn session_of(
+    server: &Server,
+    profile: &Profile,
+    headers: &HeaderMap,
+) -> Result<Arc<HttpSession>, Refused> {
     let (id, version) = (text(headers, &headers::SESSION), text(headers, &headers::VERSION));
     if !version.is_empty() && Version::parse(version).is_none() {
         return Err(refusal(StatusCode::BAD_REQUEST, "Unsupported `MCP-Protocol-Version`").into());
@@ -144,10 +158,8 @@ fn session_of(server: &Server, headers: &HeaderMap) -> Result<Arc<HttpSession>, 
         )
         .into());
     }
-    server
-        .sessions
-        .get(id)
-        .ok_or_else(|| refusal(StatusCode::NOT_FOUND, "The session has ended").into())
+    let session = server.sessions.get(id).filter(|it| it.session.host.profile == *profile);
+    session.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "The session has ended").into())
 }
 
 async fn read(body: Body, headers: &HeaderMap) -> Result<Bytes, Refused> {

@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
 use super::{Server, reply};
-use crate::config::Secret;
+use crate::config::{Config, Profile, Secret};
 
 /// Load balancers and orchestrators probe these, and have no token.
 const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
@@ -19,6 +19,8 @@ const OPEN_ROUTES: [&str; 2] = ["/healthz", "/readyz"];
 pub struct Access {
     /// `None` lets anyone in who can reach the port.
     pub token: Option<Secret>,
+    /// The one profile that is served, if `--profile` names one.
+    pub profile: Option<Arc<str>>,
     pub is_loopback: bool,
     /// Names by which the server may be called, beside `localhost`.
     pub hosts: Vec<String>,
@@ -26,7 +28,15 @@ pub struct Access {
     pub origins: Vec<String>,
 }
 
-pub async fn check(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+/// The profile that a request has been let in with.
+#[derive(Clone)]
+pub struct Admitted(pub Option<Arc<str>>);
+
+pub async fn check(
+    State(server): State<Arc<Server>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (access, headers) = (&server.access, request.headers());
     let origin = headers.get(header::ORIGIN).filter(|origin| access.is_listed(origin)).cloned();
     let mut response = if let Err(reason) = access.check_site(headers) {
@@ -40,14 +50,20 @@ pub async fn check(State(server): State<Arc<Server>>, request: Request, next: Ne
             StatusCode::NO_CONTENT,
         )
             .into_response()
-    } else if !OPEN_ROUTES.contains(&request.uri().path()) && !access.admits(headers) {
-        let refusal = reply::refusal(
-            StatusCode::UNAUTHORIZED,
-            "Send the gateway's token as `Authorization: Bearer …`",
-        );
-        ([(header::WWW_AUTHENTICATE, r#"Bearer realm="gateway""#)], refusal).into_response()
-    } else {
+    } else if OPEN_ROUTES.contains(&request.uri().path()) {
         next.run(request).await
+    } else {
+        match access.admit(&server.gateway.config(), request.uri().path(), headers) {
+            Ok(admitted) => {
+                request.extensions_mut().insert(admitted);
+                next.run(request).await
+            }
+            Err((status, reason)) => {
+                let challenge = (status == StatusCode::UNAUTHORIZED)
+                    .then_some([(header::WWW_AUTHENTICATE, r#"Bearer realm="gateway""#)]);
+                (challenge, reply::refusal(status, reason)).into_response()
+            }
+        }
     };
     if let Some(origin) = origin {
         let headers = response.headers_mut();
@@ -90,7 +106,13 @@ impl Access {
             .any(|it| it.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
     }
 
-    fn admits(&self, headers: &HeaderMap) -> bool {
+    /// The gateway's own token opens every route. A profile's token opens that profile alone.
+    fn admit(
+        &self,
+        config: &Config,
+        path: &str,
+        headers: &HeaderMap,
+    ) -> Result<Admitted, (StatusCode, &'static str)> {
         let sent =
             headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
         let sent = sent
@@ -99,7 +121,30 @@ impl Access {
         let matches = |token: &Secret| {
             sent.is_some_and(|sent| sent.as_bytes().ct_eq(token.expose().as_bytes()).into())
         };
-        self.token.as_ref().is_none_or(matches)
+        let owns = |profile: &Profile| profile.token.iter().flatten().any(matches);
+        let bound = config
+            .profiles
+            .iter()
+            .find(|(_, profile)| owns(profile))
+            .map(|(name, _)| name.as_str());
+        if bound.is_none() && !self.token.as_ref().is_none_or(matches) {
+            return Err((
+                StatusCode::UNAUTHORIZED,
+                "Send the gateway's token as `Authorization: Bearer …`",
+            ));
+        }
+        let asked = path.strip_prefix("/mcp/");
+        let mut named = [bound, self.profile.as_deref(), asked].into_iter().flatten();
+        let profile = named.next();
+        if named.any(|other| Some(other) != profile)
+            || (bound.is_some() && path != "/mcp" && asked.is_none())
+        {
+            Err((StatusCode::FORBIDDEN, "This token or this server is for another profile"))
+        } else if asked.is_some_and(|name| !config.profiles.contains_key(name)) {
+            Err((StatusCode::NOT_FOUND, "There is no such profile"))
+        } else {
+            Ok(Admitted(profile.map(Arc::from)))
+        }
     }
 }
 

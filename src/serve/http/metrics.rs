@@ -80,7 +80,7 @@ pub async fn expose(State(server): State<Arc<Server>>) -> impl IntoResponse {
         metrics
             .running
             .get_or_create(&[label(&each.name)])
-            .set(pool.running().filter(|it| *it == each.name).count() as i64);
+            .set(pool.activity(&each.name).len() as i64);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &metrics.registry)

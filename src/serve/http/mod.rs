@@ -24,7 +24,6 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use self::metrics::Metrics;
 use self::sessions::Sessions;
 use crate::platform;
-use crate::protocol::Client;
 use crate::router::Gateway;
 use crate::upstream::Requester;
 
@@ -61,6 +60,7 @@ pub fn serve(
     });
     let routes = Router::new()
         .route("/mcp", any(endpoint::handle))
+        .route("/mcp/{profile}", any(endpoint::handle))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics::expose))
@@ -71,8 +71,10 @@ pub fn serve(
         platform::limit_stalls(stream);
     });
     async move {
-        let pool = &server.gateway.pool;
-        pool.warm_up(Requester { client: Client::all_capable().into(), owner: None });
+        let gateway = &server.gateway;
+        gateway
+            .pool
+            .warm_up(Requester::discovery(), gateway.servers(server.access.profile.as_deref()));
         let closed = CancellationToken::new();
         let serving = axum::serve(listener, routes.into_make_service())
             .with_graceful_shutdown(closed.clone().cancelled_owned());
@@ -91,7 +93,7 @@ pub fn serve(
         }
         server.sessions.end_all();
         closed.cancel();
-        pool.shut_down().await;
+        gateway.shut_down().await;
         let _ = timeout(FLUSH_TIME, serving).await;
     }
 }

@@ -58,6 +58,7 @@ impl Sessions {
     pub fn open(
         &self,
         gateway: &Arc<Gateway>,
+        profile: Option<Arc<str>>,
         draining: &CancellationToken,
     ) -> Option<(String, Arc<HttpSession>)> {
         if self.open.len() >= self.limits.count {
@@ -69,7 +70,7 @@ impl Sessions {
         let stream = Arc::<Mutex<Stream>>::default();
         let session = Arc::new(HttpSession {
             session: Session::new(
-                Host::new(gateway.clone(), HostKind::Session, outbox),
+                Host::new(gateway.clone(), HostKind::Session, profile, outbox),
                 draining.clone(),
             ),
             last_used: Instant::now().into(),

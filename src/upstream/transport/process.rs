@@ -1,31 +1,26 @@
 //! A server that is a child process, owned by one task from its spawn until its group is gone.
 
-use std::collections::VecDeque;
 use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
-use tokio::io::AsyncReadExt;
-use tokio::process::ChildStderr;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Connector;
+use super::stderr::Stderr;
 use super::stream::{self, Pumps};
-use crate::config::{Program, Redactor};
-use crate::platform;
+use crate::config::Program;
+use crate::platform::{self, Lifeline};
 use crate::problem::{Cause, Problem, Result};
-use crate::sync::Lock;
 use crate::upstream::Connection;
+use crate::wire::LineReader;
 
 /// How long a server gets after its stdin closes, and again after SIGTERM.
 const GRACE: Duration = Duration::from_millis(1500);
 /// How long to read on after an exit. A grandchild may keep the pipes open for ever.
 const LAST_OUTPUT: Duration = Duration::from_millis(100);
-const KEPT_STDERR_BYTES: usize = 16 << 10;
-const QUOTED_LINES: usize = 12;
-const QUOTED_LINE_CHARS: usize = 300;
 
 pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>> {
     let path = program.locate()?;
@@ -43,11 +38,12 @@ pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>
     let pipes = (child.stdout().take(), child.stdin().take(), child.stderr().take());
     let (Some(stdout), Some(stdin), Some(stderr)) = pipes else { unreachable!("all are piped") };
 
-    let (connection, pumps) = stream::attach(stdout, stdin, connector);
-    let tail = connector.stderr.clone();
-    let drain = AbortOnDropHandle::new(tokio::spawn(tail.clone().drain(stderr)));
-    let redactor = connector.launch.redactor.clone();
-    let process = Process { child, connection: connection.clone(), pumps, drain, tail, redactor };
+    let (connection, pumps) = stream::attach(LineReader::new(stdout), stdin, connector);
+    let pid = *connection.pid.get_or_init(|| child.id().unwrap_or_default());
+    let (_lifeline, log) = (Lifeline::attach(&*child), connector.stderr.clone());
+    log.remark(&format!("started as process {pid}"));
+    let drain = AbortOnDropHandle::new(tokio::spawn(log.clone().drain(stderr)));
+    let process = Process { child, connection: connection.clone(), pumps, drain, log, _lifeline };
     connector.tasks.spawn(process.supervise());
     Ok(connection)
 }
@@ -57,8 +53,8 @@ struct Process {
     connection: Arc<Connection>,
     pumps: Pumps,
     drain: AbortOnDropHandle<()>,
-    tail: Arc<StderrTail>,
-    redactor: Redactor,
+    log: Arc<Stderr>,
+    _lifeline: Lifeline,
 }
 
 impl Process {
@@ -96,7 +92,8 @@ impl Process {
             }
         };
         let _ = timeout(LAST_OUTPUT, &mut self.drain).await;
-        let last_words = self.tail.quote(&self.redactor);
+        self.log.remark(&describe(status));
+        let last_words = self.log.quote();
         let hint = if last_words.is_empty() {
             "It wrote nothing to stderr. Run its command by hand, and check that it is a stdio server."
         } else {
@@ -111,39 +108,5 @@ fn describe(status: Option<ExitStatus>) -> String {
         (_, Some(code)) => format!("it exited with status {code}"),
         (Some(status), None) => format!("it was killed by {}", status.to_string().replace(':', "")),
         (None, None) => "it closed its output".into(),
-    }
-}
-
-/// The end of a server's stderr, which is read from the start so that the pipe never fills.
-#[derive(Default)]
-pub struct StderrTail(Mutex<VecDeque<u8>>);
-
-impl StderrTail {
-    async fn drain(self: Arc<Self>, mut stderr: ChildStderr) {
-        self.0.locked().clear();
-        let mut chunk = vec![0; 4096];
-        while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-            let mut kept = self.0.locked();
-            let excess = (kept.len() + length).saturating_sub(KEPT_STDERR_BYTES);
-            kept.drain(..excess);
-            kept.extend(&chunk[..length]);
-        }
-    }
-
-    pub fn quote(&self, redactor: &Redactor) -> String {
-        let text = String::from_utf8_lossy(self.0.locked().make_contiguous()).into_owned();
-        // Masking comes before any cut, which could leave half of a secret unrecognised.
-        let text = redactor.redact(&anstream::adapter::strip_str(&text).to_string());
-        // A stack trace would push out the message above it.
-        let is_telling = |line: &&str| !line.trim().is_empty() && !line.starts_with("    at ");
-        let lines: Vec<_> = text.lines().filter(is_telling).collect();
-        let quoted =
-            lines[lines.len().saturating_sub(QUOTED_LINES)..].iter().map(|line| {
-                match line.char_indices().nth_back(QUOTED_LINE_CHARS) {
-                    Some((start, _)) => format!("\n| …{}", line[start..].trim_end()),
-                    None => format!("\n| {}", line.trim_end()),
-                }
-            });
-        quoted.collect()
     }
 }

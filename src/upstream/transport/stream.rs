@@ -9,7 +9,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Connector;
+use crate::problem::{Cause, Problem};
 use crate::upstream::connection::{Connection, Transport};
+use crate::upstream::share;
 use crate::wire::{Backlog, LineReader, Message, Outbox, write_lines};
 
 /// The tasks that move a connection's bytes. Dropping one closes its stream.
@@ -21,21 +23,29 @@ pub struct Pumps {
     pub hurry: CancellationToken,
 }
 
+struct Stream {
+    outbox: Outbox,
+    is_shared: bool,
+}
+
 pub fn attach(
-    input: impl AsyncRead + Send + Unpin + 'static,
+    mut lines: LineReader<impl AsyncRead + Send + Unpin + 'static>,
     output: impl AsyncWrite + Send + Unpin + 'static,
     connector: &Connector,
 ) -> (Arc<Connection>, Pumps) {
-    let (outbox, queue) = Outbox::new(Arc::default());
-    let connection = connector.connection(outbox);
+    let ((outbox, queue), is_shared) = (Outbox::new(Arc::default()), connector.is_shared());
+    let connection = connector.connection(Stream { outbox, is_shared });
     let hurry = CancellationToken::new();
     let reader = tokio::spawn({
         let (connection, hurry) = (connection.clone(), hurry.clone());
         let host_backlog = connector.host_backlog.clone();
         async move {
-            let mut lines = LineReader::new(input);
             while let Some(incoming) = lines.next().await {
-                connection.deliver(incoming, None).await;
+                match &incoming {
+                    Ok(Message::Notification(it))
+                        if is_shared && share::take_notice(&connection, it) => {}
+                    _ => connection.deliver(incoming, None).await,
+                }
                 if let Some(backlog) = host_backlog.as_ref().filter(|backlog| backlog.is_full()) {
                     hurry.run_until_cancelled(backlog.room()).await;
                 }
@@ -48,17 +58,47 @@ pub fn attach(
     (connection, Pumps { reader, writer, hurry })
 }
 
-impl Transport for Outbox {
+/// For a server whose process is not ours to stop.
+pub fn attach_until_closed(
+    lines: LineReader<impl AsyncRead + Send + Unpin + 'static>,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+    connector: &Connector,
+) -> Arc<Connection> {
+    let (connection, mut pumps) = attach(lines, output, connector);
+    connector.tasks.spawn({
+        let connection = connection.clone();
+        async move {
+            connection.close(
+                match connection.closing.run_until_cancelled(&mut pumps.reader).await {
+                    Some(_) => Problem::new(
+                        Cause::Crashed,
+                        "the process that ran it has ended",
+                        "Try again.",
+                    ),
+                    None => connection.why_closed(),
+                },
+            );
+            drop(pumps);
+        }
+    });
+    connection
+}
+
+impl Transport for Stream {
     fn send(&self, _: &Arc<Connection>, message: Message, _: HeaderMap) -> Option<JoinHandle<()>> {
         match message {
-            Message::Request(_) => drop(Outbox::send(self, message)),
+            Message::Request(_) => drop(self.outbox.send(message)),
             // Nothing waits for room on behalf of these, so they must not pile up.
-            _ => self.offer(message),
+            _ => self.outbox.offer(message),
         }
         None
     }
 
     fn backlog(&self) -> Option<&Backlog> {
-        Some(Outbox::backlog(self))
+        Some(self.outbox.backlog())
+    }
+
+    fn is_shared(&self) -> bool {
+        self.is_shared
     }
 }

@@ -28,7 +28,11 @@ pub struct Web {
 impl Web {
     pub fn new(remote: &Remote, connector: &Connector) -> Result<Self> {
         let redactor = connector.launch.redactor.clone();
-        Ok(Self { client: web_client::build(remote)?, remote: remote.clone(), redactor })
+        Ok(Self {
+            client: web_client::build(&remote.origin, remote.ca_file.as_deref())?,
+            remote: remote.clone(),
+            redactor,
+        })
     }
 
     pub fn url(&self) -> Url {

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
 
-use super::{PATIENCE, pluck, report};
+use super::{PATIENCE, report};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Era {
@@ -172,7 +172,12 @@ impl Host {
     #[track_caller]
     pub fn tool_names(&mut self) -> Vec<String> {
         let listed = self.request("tools/list", json!({}));
-        pluck(&listed["result"]["tools"], "name").into_iter().map(String::from).collect()
+        super::servers_own(&listed["result"]["tools"])
+    }
+
+    /// Everything that was never asked for, once the gateway has exited.
+    pub fn rest(&mut self) -> Vec<String> {
+        self.unread.drain(..).chain(self.incoming.iter()).collect()
     }
 
     /// Closes the gateway's input, and gives its exit status.

@@ -86,6 +86,20 @@ pub fn pluck<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
     items.iter().map(|item| item[key].as_str().unwrap()).collect()
 }
 
+/// The names in a list of tools, less those of the built-in server.
+#[track_caller]
+pub fn servers_own(tools: &Value) -> Vec<String> {
+    pluck(tools, "name")
+        .into_iter()
+        .filter(|name| !name.starts_with("gateway__"))
+        .map(String::from)
+        .collect()
+}
+
+pub fn pid_of(response: &Value) -> u64 {
+    report(response)["pid"].as_u64().unwrap()
+}
+
 #[macro_export]
 macro_rules! assert_contains {
     ($text:expr, $($part:expr),+ $(,)?) => {{

@@ -1,0 +1,137 @@
+//! The status report, for people.
+
+use super::report::{Report, Row};
+use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, paint};
+use crate::config::Config;
+use crate::serve::live::LiveGateway;
+
+pub fn render(report: &Report, config: &Config) -> String {
+    let short = |text: &str| output::inert(&output::shorten_paths(text, &config.locations));
+    let mut sources: Vec<_> = (report.files.iter())
+        .map(|file| match file.unapproved.len() {
+            0 => short(&file.path.to_string_lossy()),
+            _ => {
+                short(&file.path.to_string_lossy()) + &paint(DOUBTFUL, " (awaits `gateway trust`)")
+            }
+        })
+        .collect();
+    sources.extend(
+        report.starter_set.then(|| "no servers listed, so the starter set is served".into()),
+    );
+    let mut text = output::hanging(&paint(BOLD, "Config  "), &sources.join("\n")) + "\n";
+    if report.servers.is_empty() {
+        let file = config.locations.explicit.clone().unwrap_or(config.locations.user_config());
+        return text
+            + &format!(
+                "There are no servers. Add some to `mcpServers` in {}.",
+                short(&file.to_string_lossy())
+            );
+    }
+
+    let is_live = !report.gateways.is_empty();
+    let live_headings = ["PROCESS", "MEMORY", "HOSTS", "CALLS"].into_iter().filter(|_| is_live);
+    let headings: Vec<_> = ["SERVER", "STATE", "TOOLS"]
+        .into_iter()
+        .chain(live_headings)
+        .chain(["CATEGORY", "RUNS"])
+        .collect();
+    text += &output::table(&headings, report.servers.iter().map(|row| cells(row, is_live)));
+    if is_live {
+        let rows = report.gateways.iter().map(|gateway| gateway_cells(gateway, &short));
+        text += &format!(
+            "\n{}",
+            output::table(&["GATEWAY", "ON", "HOSTS", "RUNNING", "PROJECT"], rows)
+        );
+    }
+
+    let mut explain = |name: &str, detail: &str, hint: &str| {
+        let explanation = format!("{}\n{} {}", short(detail), paint(HINT, "→"), short(hint));
+        text += &format!("\n{}", output::hanging(&paint(BOLD, &format!("{name}: ")), &explanation));
+    };
+    for Row { name, problem, live, .. } in &report.servers {
+        match (problem, &live.last_error) {
+            (Some(problem), _) => explain(name, &problem.detail, &problem.hint),
+            (None, Some(error)) => explain(
+                name,
+                &format!("last error: {error}"),
+                &format!("See `gateway logs {name}`."),
+            ),
+            (None, None) => {}
+        }
+    }
+    report.warnings.iter().for_each(|warning| explain("warning", &warning.detail, &warning.hint));
+    for gateway in &report.gateways {
+        gateway
+            .problems
+            .iter()
+            .for_each(|it| explain(&format!("gateway {}", gateway.pid), &it.detail, &it.hint));
+    }
+    text + &conclusion(&report.servers)
+}
+
+fn cells(row: &Row, is_live: bool) -> Vec<String> {
+    let (style, mark) = match row.state.as_str() {
+        "running" | "starting" => (GOOD.bold(), '▶'),
+        "ready" => (GOOD, '●'),
+        "not-probed" | "disabled" => (DIM, '○'),
+        "untrusted" | "needs-login" | "missing-key" | "unresponsive" => (DOUBTFUL, '!'),
+        _ => (BAD, '✗'),
+    };
+    let mut cells = vec![
+        paint(BOLD, &row.name),
+        paint(style, &format!("{mark} {}", row.state.replace('-', " "))),
+        if row.cached_at.is_some() { format!("{:5}", row.tools) } else { format!("{:>5}", "-") },
+    ];
+    if is_live {
+        let (live, blank_if_zero) =
+            (&row.live, |count: u64, text: String| if count == 0 { String::new() } else { text });
+        let failures = blank_if_zero(
+            live.failed_calls,
+            paint(BAD, &format!(" ({} failed)", live.failed_calls)),
+        );
+        cells.extend([
+            abridged(live.pids.iter().map(u32::to_string).collect()),
+            blank_if_zero(
+                live.memory_bytes,
+                format!("{:>3} MB", live.memory_bytes.div_ceil(1_000_000)),
+            ),
+            blank_if_zero(live.hosts.len() as u64, format!("{:5}", live.hosts.len())),
+            blank_if_zero(live.calls, format!("{:5}{failures}", live.calls)),
+        ]);
+    }
+    cells.extend([abridged(row.categories.iter().cloned().collect()), paint(DIM, &row.runs)]);
+    cells
+}
+
+fn gateway_cells(gateway: &LiveGateway, short: &impl Fn(&str) -> String) -> Vec<String> {
+    let running =
+        gateway.servers.iter().filter(|it| !it.copies.is_empty()).map(|it| it.name.clone());
+    let (hosts, running) = (abridged(gateway.hosts.clone()), abridged(running.collect()));
+    vec![
+        gateway.pid.to_string(),
+        output::inert(&gateway.transport),
+        hosts,
+        running,
+        paint(DIM, &short(&gateway.project)),
+    ]
+}
+
+fn abridged(mut names: Vec<String>) -> String {
+    if names.len() > 2 {
+        let more = format!("+{}", names.len() - 2);
+        names.splice(2.., [more]);
+    }
+    output::inert(&names.join(", "))
+}
+
+fn conclusion(rows: &[Row]) -> String {
+    let with_state = |state| rows.iter().filter(|row| row.state == state).count();
+    let tools = output::count(rows.iter().map(|row| row.tools).sum(), "tool");
+    let enabled = output::count(rows.len() - with_state("disabled"), "server");
+    let advice =
+        if with_state("not-probed") > 0 { " Run `gateway doctor` to probe the rest." } else { "" };
+    format!(
+        "\n{} of {enabled} ready, with {tools}.{advice}",
+        with_state("ready") + with_state("running")
+    )
+}

@@ -1,0 +1,187 @@
+//! What is known of each server: from the config, the cache, and the gateways that are running.
+
+use indexmap::IndexSet;
+use serde::Serialize;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::catalog::Catalog;
+use crate::config::{Expose, FileInForce, Scope, ServerConfig};
+use crate::problem::{Cause, Problem};
+use crate::protocol::{Abilities, ListKind, Version};
+use crate::router::Gateway;
+use crate::serve::live::{self, LiveGateway};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub files: Vec<FileInForce>,
+    pub starter_set: bool,
+    expose: Expose,
+    pub servers: Vec<Row>,
+    pub warnings: Vec<Problem>,
+    /// Every gateway of this user's that is running, in any project.
+    pub gateways: Vec<LiveGateway>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub name: String,
+    pub state: String,
+    /// How many tools it serves. 0 until it has been probed.
+    pub tools: usize,
+    prompts: usize,
+    resources: usize,
+    /// The one that most of its tools are in.
+    category: Option<String>,
+    pub categories: IndexSet<String>,
+    pub runs: String,
+    /// What the registry says of it, and where its maker documents it.
+    description: Option<&'static str>,
+    docs: Option<&'static str>,
+    scope: Scope,
+    protocol: Option<Version>,
+    pub cached_at: Option<String>,
+    missing_keys: Vec<String>,
+    pub problem: Option<Problem>,
+    #[serde(flatten)]
+    pub live: Live,
+}
+
+/// What the running gateways that have this very launch know of it, together.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Live {
+    #[serde(skip)]
+    state: Option<String>,
+    pub pids: IndexSet<u32>,
+    /// Resident, with all that those processes have started.
+    pub memory_bytes: u64,
+    /// Those whose gateways have it running.
+    pub hosts: Vec<String>,
+    pub calls: u64,
+    pub failed_calls: u64,
+    pub last_error: Option<String>,
+}
+
+impl Report {
+    pub async fn new(gateway: &Gateway) -> Self {
+        let (config, catalog) = (gateway.config(), gateway.catalog(Abilities::empty(), None));
+        let gateways = live::ask_all(&config.locations).await;
+        let mut servers: Vec<_> =
+            config.servers.iter().map(|it| Row::new(it, gateway, &catalog, &gateways)).collect();
+        measure_memory(&mut servers);
+        let (files, warnings) = (config.files.clone(), config.warnings.clone());
+        Self {
+            files,
+            starter_set: config.is_starter_set,
+            expose: config.expose,
+            servers,
+            warnings,
+            gateways,
+        }
+    }
+}
+
+impl Row {
+    fn new(
+        config: &ServerConfig,
+        gateway: &Gateway,
+        catalog: &Catalog,
+        gateways: &[LiveGateway],
+    ) -> Self {
+        let server = gateway.pool.server(&config.name);
+        let mut live =
+            Live::new(&config.name, server.as_ref().and_then(|it| it.key()).as_deref(), gateways);
+        // A failed start is old news once it runs, but an open connection is no use without a login.
+        let problem = server.and_then(|server| server.problem());
+        live.state.take_if(|_| problem.as_ref().is_some_and(|it| it.cause == Cause::NeedsLogin));
+        let problem = problem.filter(|_| live.state.is_none());
+        let schemas = catalog.source(&config.name).map(|source| &source.schemas);
+        let tools: Vec<_> =
+            catalog.browse().filter(|it| *it.tool.item.source.server.name == config.name).collect();
+        let mut categories: IndexSet<String> =
+            tools.iter().map(|found| found.category.into()).collect();
+        categories.extend(config.tools.category.clone().filter(|_| tools.is_empty()));
+        categories.sort_by_cached_key(|name| {
+            std::cmp::Reverse(tools.iter().filter(|it| it.category == name).count())
+        });
+        let count = |kind| schemas.map_or(0, |schemas| schemas.items(kind).len());
+        let state = match problem.as_ref().map(|problem| problem.cause) {
+            _ if !config.enabled => "disabled",
+            None if schemas.is_some() => "ready",
+            None => "not-probed",
+            Some(Cause::Invalid) => "invalid",
+            Some(Cause::Untrusted) => "untrusted",
+            Some(Cause::MissingKey) => "missing-key",
+            Some(Cause::MissingProgram) => "missing-program",
+            Some(Cause::NeedsLogin) => "needs-login",
+            Some(_) => "failed",
+        };
+        Self {
+            name: config.name.clone(),
+            state: live.state.clone().unwrap_or_else(|| state.into()),
+            tools: tools.len(),
+            prompts: count(ListKind::Prompts),
+            resources: count(ListKind::Resources) + count(ListKind::Templates),
+            category: categories.first().cloned(),
+            categories,
+            runs: config.summary(),
+            description: config.known.map(|known| &*known.description),
+            docs: config.known.map(|known| &*known.docs),
+            scope: config.scope,
+            protocol: schemas.map(|schemas| schemas.version),
+            cached_at: schemas
+                .map(|it| humantime::format_rfc3339_seconds(it.fetched_at).to_string()),
+            missing_keys: config.missing_keys.clone(),
+            problem,
+            live,
+        }
+    }
+}
+
+impl Live {
+    fn new(name: &str, key: Option<&str>, gateways: &[LiveGateway]) -> Self {
+        let mut live = Self::default();
+        for gateway in gateways {
+            let is_this = |it: &&live::LiveServer| {
+                it.name == name && key.is_some() && it.key.as_deref() == key
+            };
+            let Some(server) = gateway.servers.iter().find(is_this) else { continue };
+            // Of several copies, the one that is not simply running is the news.
+            let states = server.copies.iter().map(|copy| copy.state.clone());
+            live.state = states.chain(live.state).max_by_key(|state| state != "running");
+            live.pids.extend(server.copies.iter().filter_map(|copy| copy.pid));
+            live.hosts.extend(gateway.hosts.iter().filter(|_| !server.copies.is_empty()).cloned());
+            live.calls += server.tally.calls;
+            live.failed_calls += server.tally.failed_calls;
+            live.last_error = server.tally.last_error.clone().or(live.last_error);
+        }
+        live
+    }
+}
+
+/// A launcher such as npx is small, and the real server is its child.
+fn measure_memory(rows: &mut [Row]) {
+    if rows.iter().all(|row| row.live.pids.is_empty()) {
+        return;
+    }
+    let mut system = System::new();
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::All,
+        false,
+        ProcessRefreshKind::nothing().without_tasks().with_memory(),
+    );
+    for (&pid, process) in system.processes() {
+        let lineage: Vec<Pid> =
+            std::iter::successors(Some(pid), |&pid| system.process(pid)?.parent())
+                .take(64)
+                .collect();
+        for row in rows
+            .iter_mut()
+            .filter(|row| lineage.iter().any(|pid| row.live.pids.contains(&pid.as_u32())))
+        {
+            row.live.memory_bytes += process.memory();
+        }
+    }
+}

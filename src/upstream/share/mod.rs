@@ -1,0 +1,196 @@
+//! One process of a server for many gateways.
+//!
+//! The first gateway to need it starts a helper, which owns the server, speaks plain MCP on a
+//! private socket and exits with its last client. To a gateway the helper is just the server, so
+//! its death is an ordinary crash.
+
+mod helper;
+mod tenant;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use helper::run_helper;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+
+use super::Connection;
+use super::transport::{Connector, stream};
+use crate::config::{Launch, Program, Redactor, Scope, ServerConfig, Target};
+use crate::problem::{Cause, Problem, Result};
+use crate::protocol::{Generation, Version};
+use crate::wire::{LineReader, Message, Notification};
+use crate::{files, platform};
+
+/// The helper's own notifications: that it has accepted us, the server's process id, and why the
+/// server has gone.
+const HELLO: &str = "gateway/hello";
+const PROCESS: &str = "gateway/process";
+const ENDED: &str = "gateway/ended";
+
+/// The hidden command that runs a helper.
+pub const HELPER_COMMAND: &str = "share";
+const MAX_HELPER_STARTS: u32 = 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sharing {
+    socket: PathBuf,
+    log: PathBuf,
+    pinned: Option<Version>,
+    pub generation: Generation,
+}
+
+/// What a helper is told, on its stdin: arguments would show the secrets to other users.
+#[derive(Serialize, Deserialize)]
+struct Orders {
+    sharing: Sharing,
+    command: String,
+    args: Vec<String>,
+    env: BTreeMap<String, Option<String>>,
+    inherit: Vec<String>,
+    cwd: PathBuf,
+    secrets: Vec<(String, bool)>,
+}
+
+impl Sharing {
+    /// `None` for a server that each gateway runs for itself.
+    pub fn of(config: &ServerConfig, launch: &Launch) -> Option<Self> {
+        let (Target::Program(program), Scope::Project | Scope::User) =
+            (&launch.target, config.scope)
+        else {
+            return None;
+        };
+        let locations = config.locations();
+        let folder = locations
+            .sockets()
+            .inspect_err(|it| tracing::warn!("{} is not shared: {}", config.name, it.detail));
+        let project = (config.scope == Scope::Project).then_some(&locations.project);
+        let setting = format!(
+            "{:?}",
+            (launch.identity(), project, config.protocol, program.extra_inheritance())
+        );
+        let socket = folder.ok()?.join(socket_name(env!("CARGO_PKG_VERSION"), &setting));
+        Some(Self {
+            socket,
+            log: locations.log_file(&config.name),
+            pinned: config.protocol,
+            generation: Generation::Legacy,
+        })
+    }
+}
+
+/// Gateways of different releases never meet: each release runs its own copy.
+fn socket_name(release: &str, setting: &str) -> String {
+    format!("{}.share", &files::digest([release, setting])[..24])
+}
+
+/// Connects to the server's helper, starting one if there is none.
+pub async fn join(
+    program: &Program,
+    sharing: &Sharing,
+    connector: &Connector,
+) -> Result<Arc<Connection>> {
+    program.locate()?;
+    let (mut helper, mut starts) = (None::<Child>, 0);
+    loop {
+        if let Ok((input, output)) = platform::connect_local(&sharing.socket).await {
+            // A helper that is on its way out closes without a word.
+            let mut lines = LineReader::new(input);
+            if matches!(lines.next().await, Some(Ok(Message::Notification(it))) if it.method == HELLO)
+            {
+                return Ok(stream::attach_until_closed(lines, output, connector));
+            }
+        }
+        if helper.as_mut().is_none_or(|helper| !matches!(helper.try_wait(), Ok(None))) {
+            starts += 1;
+            let started = start_helper(program, sharing, &connector.launch.redactor).await;
+            helper =
+                Some(started.ok().filter(|_| starts <= MAX_HELPER_STARTS).ok_or_else(|| {
+                    let detail = format!(
+                        "the process that shares it did not come up at {}",
+                        sharing.socket.display()
+                    );
+                    Problem::new(
+                        Cause::System,
+                        detail,
+                        "Check that folder, or give the server `\"scope\": \"session\"`.",
+                    )
+                })?);
+        }
+        tokio::time::sleep(Duration::from_millis(2) * starts).await;
+    }
+}
+
+/// Acts on a notification that is the helper's own, and says whether it was one.
+pub fn take_notice(
+    connection: &Connection,
+    Notification { method, params }: &Notification,
+) -> bool {
+    match method.as_str() {
+        PROCESS => {
+            let _ =
+                params.get("pid").and_then(|pid| pid.decode()).map(|pid| connection.pid.set(pid));
+        }
+        ENDED => params
+            .get("problem")
+            .and_then(|it| it.decode())
+            .into_iter()
+            .for_each(|it| connection.close(it)),
+        _ => return false,
+    }
+    true
+}
+
+async fn start_helper(
+    program: &Program,
+    sharing: &Sharing,
+    redactor: &Redactor,
+) -> std::io::Result<Child> {
+    let expose = |secret: &crate::config::Secret| secret.expose().to_owned();
+    let orders = Orders {
+        sharing: sharing.clone(),
+        command: program.command.clone(),
+        args: program.args.iter().map(expose).collect(),
+        env: program
+            .env
+            .iter()
+            .map(|(name, value)| (name.clone(), value.as_ref().map(expose)))
+            .collect(),
+        inherit: program.inherit.clone(),
+        cwd: program.cwd.clone(),
+        secrets: redactor.expose(),
+    };
+    let mut command = Command::new(platform::own_program());
+    platform::detach(
+        command
+            .arg(HELPER_COMMAND)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null()),
+    );
+    let mut helper = command.spawn()?;
+    helper.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&orders)?).await?;
+    Ok(helper)
+}
+
+impl Orders {
+    fn into_launch(self) -> (Launch, Sharing) {
+        let Self { sharing, command, args, env, inherit, cwd, secrets } = self;
+        let args = args.into_iter().map(Into::into).collect();
+        let env = env.into_iter().map(|(name, value)| (name, value.map(Into::into))).collect();
+        let target = Target::Program(Program { command, args, env, inherit, cwd });
+        (Launch { target, redactor: Redactor::from_exposed(secrets) }, sharing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn releases_have_sockets_of_their_own() {
+        assert_ne!(super::socket_name("1.0.0", "same"), super::socket_name("1.0.1", "same"));
+    }
+}
