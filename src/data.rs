@@ -40,6 +40,8 @@ pub struct KnownServer {
     /// The variables that `entry` refers to, each with what it is for.
     #[serde(default)]
     pub keys: IndexMap<String, String>,
+    /// What else has to be done before it works.
+    pub setup: Option<String>,
     /// A harmless call with which `doctor` proves the whole path.
     pub check: Option<CheckCall>,
 }
@@ -50,8 +52,25 @@ pub struct Package {
     pub ecosystem: String,
     pub name: String,
     pub version: String,
-    /// What `python -m` runs, where that differs from the name.
-    pub module: Option<String>,
+    /// Its program, and what `python -m` runs, where those differ from its name.
+    program: Option<String>,
+    module: Option<String>,
+    /// Requirements that it needs but does not state.
+    #[serde(default)]
+    pub with: Vec<String>,
+    /// A variable that may name the Python to run it with.
+    #[serde(rename = "pythonVariable")]
+    pub python_variable: Option<String>,
+}
+
+impl Package {
+    pub fn program(&self) -> &str {
+        self.program.as_ref().unwrap_or(&self.name)
+    }
+
+    pub fn module(&self) -> String {
+        self.module.clone().unwrap_or_else(|| self.name.replace('-', "_"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -66,14 +85,21 @@ pub struct CheckCall {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Launcher {
     pub ecosystem: String,
-    /// Among the installed launchers of an ecosystem, the lowest is used; 0 only on request.
+    /// Among the installed launchers of an ecosystem, the lowest is used.
     pub rank: u8,
     pub command: String,
-    /// May refer to `{name}`, `{version}` and `{module}`. An item `{env}` stands for
-    /// `env_args`, once for each variable, in which `{variable}` is its name.
+    /// May refer to `{name}`, `{version}`, `{program}` and `{module}`. An item `{env}` or `{with}`
+    /// stands for `each_args`, once for each variable or requirement, which is `{each}` there.
     pub args: Vec<String>,
     #[serde(default)]
-    pub env_args: Vec<String>,
+    pub each_args: Vec<String>,
+    /// Options that keep it from installing anything, and the subcommand that they follow.
+    #[serde(default)]
+    pub no_install: Vec<String>,
+    pub no_install_after: Option<String>,
+    /// The gateway has to install for it, which is too slow and fragile for the starter set.
+    #[serde(default)]
+    pub is_last_resort: bool,
     /// Takes settings or packages from its working folder, so it is not run inside a project,
     /// where a cloned repository could choose what it runs.
     #[serde(default)]

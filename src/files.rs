@@ -86,6 +86,13 @@ pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(path, bytes, |_| Ok(()))
 }
 
+/// Takes away other users' access to a file.
+pub fn make_private(path: &Path) -> Result<()> {
+    platform::private_file_permissions()
+        .map_or(Ok(()), |it| fs::set_permissions(path, it))
+        .map_err(|error| Problem::file("protect", path, error))
+}
+
 /// Waits for the lock that guards changes to `path` among processes. Dropping it unlocks.
 pub fn lock(path: &Path) -> Result<fs::File> {
     let path = path.with_added_extension("lock");

@@ -9,7 +9,7 @@ mod built_in;
 mod journal;
 mod serve;
 
-mod exports;
+mod hosts;
 mod router;
 
 mod catalog;
@@ -24,7 +24,7 @@ mod web_client;
 mod config;
 
 mod data;
-mod jsonc;
+mod editor;
 mod protocol;
 mod shell;
 

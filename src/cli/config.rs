@@ -1,12 +1,17 @@
 //! `gateway config`
 
-use super::{Context, Verdict, output};
-use crate::config::Locations;
+use super::output::{self, BOLD, DIM, paint};
+use super::{Context, Verdict};
 use crate::config::format::Settings;
+use crate::config::{Config, ConfigEditor, Level, Locations};
 use crate::problem::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show each value in force, with the layer that set it
+    Show,
+    /// Create .gateway/config.local.json, which git ignores, and print its path
+    Local,
     /// Show where config files, the cache and state are looked for
     Paths,
     /// Print the JSON Schema of a config file
@@ -15,6 +20,27 @@ pub enum Command {
 
 pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
     match command {
+        Command::Show => {
+            let (settings, locations) =
+                (Config::explain(&context.overrides)?, Locations::find(None)?);
+            context.output.show(&settings, |settings| {
+                if settings.is_empty() {
+                    return "No config file sets anything. `gateway config paths` shows where they go.".into();
+                }
+                let rows = settings.iter().map(|it| vec![paint(BOLD, &it.keys.join(".")), paint(DIM, it.layer.label()), output::inert(&it.value.to_string())]);
+                let files: indexmap::IndexMap<_, _> = settings.iter().map(|it| (it.layer.label(), it.file.to_string_lossy())).collect();
+                let legend = files.iter().map(|(layer, file)| paint(DIM, &format!("\n{layer}: {}", output::shorten_paths(file, &locations))));
+                output::table(&["KEY", "LAYER", "VALUE"], rows) + &legend.collect::<String>()
+            });
+        }
+        Command::Local => {
+            let config = context.config_to_edit()?;
+            let mut editor = ConfigEditor::new(&config)?;
+            editor.touch(Level::Local)?;
+            editor.save()?;
+            let path = Level::Local.file(&config.locations).to_string_lossy().into_owned();
+            context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
+        }
         Command::Schema => {
             let schema = schemars::schema_for!(Settings);
             output::print_verbatim(&format!("{:#}", schema.to_value()));

@@ -6,17 +6,21 @@ use serde_json::json;
 
 use super::output::{self, BOLD, DIM, GOOD, paint};
 use super::{Context, Verdict};
-use crate::exports::{ENTRY_NAME, HostFormat, Mount};
-use crate::jsonc::Editor;
+use crate::config::{Config, Level};
+use crate::editor::Editor;
+use crate::hosts::{self, ENTRY_NAME, HostFile, Mount};
 use crate::problem::{Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The host's file [default: .mcp.json]
+    /// The host's file [default: the usual one of --host, else .mcp.json]
     path: Option<PathBuf>,
-    /// Whose format to write [default: inferred from the path]
-    #[arg(long, value_name = "NAME")]
+    /// Whose format to write [default: inferred from the path or the content]
+    #[arg(long, value_name = "NAME", long_help = super::host_help())]
     host: Option<String>,
+    /// Write the host's file for all projects
+    #[arg(long, conflicts_with = "path")]
+    user: bool,
     /// Write the servers themselves instead of the gateway, placeholders unexpanded
     #[arg(long)]
     servers: bool,
@@ -33,32 +37,19 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let config = context.load_config()?;
-    let host = HostFormat::choose(args.host.as_deref(), args.path.as_deref())?;
-    let path = args.path.clone().unwrap_or_else(|| host.project_files[0].clone().into());
-    let editor = Editor::open(&path)?;
-    let refuse_foreign = |name: &str, is_ours: &dyn Fn(&serde_json::Value) -> bool| {
-        if args.force || editor.get(&host.keys_of(name)).is_none_or(|old| is_ours(&old)) {
-            return Ok(());
-        }
-        let detail = format!("{} already has a different entry called `{name}`", path.display());
-        Err(Problem::invalid(detail, "Rename that entry, or replace it with --force."))
-    };
+    let (locations, host) = (&config.locations, args.host.as_deref());
+    let usual =
+        || HostFile::usual(host, args.user.then_some(Level::User), locations).map(|file| file.path);
+    let mut editor = Editor::open(&args.path.clone().map_or_else(usual, Ok)?)?;
+    let file = HostFile::identify(&editor.path, host, editor.value(), locations)?;
 
-    let mut names = Vec::new();
-    if args.servers {
-        for server in config.enabled_servers() {
-            let entry = server.portable_entry().map_err(|problem| problem.within(&server.name))?;
-            refuse_foreign(&server.name, &|old| *old == entry)?;
-            editor.set(&host.keys_of(&server.name), &entry)?;
-            names.push(server.name.as_str());
-        }
+    let names = if args.servers {
+        write_servers(&config, &file, &mut editor, args.force)?
     } else {
-        let mut mount = Mount::new(&config.locations)?;
+        let mut mount = Mount::new(&config);
         mount.command = args.command.clone().unwrap_or(mount.command);
-        refuse_foreign(ENTRY_NAME, &|old| mount.is_in(old))?;
-        mount.write(&editor, &host.keys_of(ENTRY_NAME))?;
-        names.push(ENTRY_NAME);
-    }
+        mount.write(&file, &mut editor, args.force).map(|()| vec![ENTRY_NAME])?
+    };
     if args.dry_run && !context.output.is_json {
         output::print_verbatim(&editor.text());
         return Ok(Verdict::Success);
@@ -66,18 +57,55 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         editor.save()?;
     }
 
-    let entries: serde_json::Map<_, _> =
-        names.iter().map(|&it| (it.into(), json!(editor.get(&host.keys_of(it))))).collect();
-    let shown = path.to_string_lossy();
-    let report = json!({"path": shown, "host": host.title, "changed": editor.is_changed(), "dryRun": args.dry_run, "entries": entries});
+    let entries =
+        names.iter().map(|&name| (name, json!(editor.get(&file.keys_of(editor.value(), name)))));
+    let (shown, title) =
+        (output::shorten_paths(&file.path.to_string_lossy(), locations), &file.host.title);
+    let report = json!({
+        "path": file.path.to_string_lossy(),
+        "host": title,
+        "changed": editor.is_changed(),
+        "dryRun": args.dry_run,
+        "entries": serde_json::Value::from_iter(entries),
+    });
     context.output.show(&report, |_| {
         let (mark, file, names) =
             (paint(GOOD, "✓"), paint(BOLD, &shown), output::inert(&names.join(", ")));
         if !editor.is_changed() {
             return format!("{mark} {file} is already up to date.");
         }
-        let next = paint(DIM, &format!("Restart {} to pick it up.", host.title));
-        format!("{mark} Wrote {names} to {file}.\n  {next}")
+        format!(
+            "{mark} Wrote {names} to {file}.\n  {}",
+            paint(DIM, &format!("Restart {title} to pick it up."))
+        )
     });
     Ok(Verdict::Success)
+}
+
+fn write_servers<'a>(
+    config: &'a Config,
+    file: &HostFile,
+    editor: &mut Editor,
+    force: bool,
+) -> Result<Vec<&'a str>> {
+    for server in config.enabled_servers() {
+        let entry = hosts::export_server(file.host, server, &config.locations)
+            .map_err(|it| it.within(&server.name))?;
+        let keys = file.keys_of(editor.value(), &server.name);
+        if !force && editor.get(&keys).is_some_and(|old| *old != entry) {
+            let detail = format!(
+                "{} already has a different entry called `{}`",
+                file.path.display(),
+                server.name
+            );
+            return Err(Problem::invalid(detail, "Rename that entry, or replace it with --force."));
+        }
+        editor.set(&keys, &entry)?;
+        if server.tools.restricts() || config.read_only || !config.hooks.is_empty() {
+            let problem =
+                Problem::invalid("its tool filters and hooks only apply behind the gateway", "");
+            output::report("warning", &problem.within(&server.name));
+        }
+    }
+    Ok(config.enabled_servers().map(|server| server.name.as_str()).collect())
 }

@@ -1,9 +1,12 @@
 //! The command line: one file for each command.
 
+mod add;
 mod changes;
 mod config;
 mod doctor;
 mod export;
+mod import;
+mod init;
 mod login;
 mod logs;
 mod output;
@@ -11,6 +14,7 @@ mod probe;
 mod refresh;
 mod serve;
 mod status;
+mod switch;
 mod tools;
 mod trust;
 mod usage;
@@ -19,19 +23,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use self::output::Output;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Level, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
-use crate::{built_in, journal, platform, upstream};
+use crate::{built_in, hosts, journal, platform, upstream};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
 #[command(name = "gateway", version, max_term_width = 100)]
-#[command(after_help = "Start with `gateway doctor`, then `gateway export-mcp .mcp.json`.")]
+#[command(after_help = "Start with `gateway init`. If anything is amiss, run `gateway doctor`.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -60,14 +64,26 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Take over the servers that your editors have, and mount the gateway in their place
+    Init(init::Args),
     /// Launch and check every server, then mount the gateway as an editor would
-    Doctor,
+    Doctor(doctor::Args),
     /// Show the config in force and each server's state, without launching anything
     McpStatus(status::Args),
     /// Add the gateway to an editor's MCP file, leaving the rest of it alone
     ExportMcp(export::Args),
     /// Serve all the servers as one; this is what editors run
     Serve(serve::Args),
+    /// Add a server: from the registry, a command, a URL, a snippet or a server.json
+    Add(add::Args),
+    /// Remove servers from the config
+    Remove(switch::Args),
+    /// Serve servers that were disabled, or any from the registry
+    Enable(switch::Args),
+    /// Stop serving servers, and keep their entries
+    Disable(switch::Args),
+    /// Copy the servers of editors' files into the gateway's config
+    Import(import::Args),
     /// List, search and call tools from the shell
     Tools(tools::Args),
     /// Launch servers and rebuild their cached schemas
@@ -85,6 +101,8 @@ enum Command {
     /// Inspect the configuration
     #[command(subcommand)]
     Config(config::Command),
+    /// Print a script that completes commands in your shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = upstream::HELPER_COMMAND, hide = true)]
     Helper,
 }
@@ -93,6 +111,40 @@ enum Command {
 struct Context {
     overrides: Overrides,
     output: Output,
+}
+
+/// Which config file to write.
+#[derive(clap::Args)]
+#[group(multiple = false)]
+struct LevelChoice {
+    /// Write your own config, for all projects
+    #[arg(long)]
+    user: bool,
+    /// Write .gateway/config.json, to be committed
+    #[arg(long)]
+    project: bool,
+    /// Write .gateway/config.local.json, which git ignores
+    #[arg(long)]
+    local: bool,
+}
+
+impl LevelChoice {
+    fn chosen(&self) -> Option<Level> {
+        [(self.user, Level::User), (self.project, Level::Project), (self.local, Level::Local)]
+            .into_iter()
+            .find(|it| it.0)
+            .map(|it| it.1)
+    }
+
+    /// A project that has a config of its own gets what is added in it.
+    fn or_default(&self, config: &Config) -> Level {
+        let has_own = Level::Project.file(&config.locations).exists();
+        self.chosen().unwrap_or(if has_own { Level::Project } else { Level::User })
+    }
+}
+
+fn host_help() -> String {
+    format!("Whose format: {}", Vec::from_iter(hosts::HOSTS.keys().copied()).join(", "))
 }
 
 /// Narrows what is served.
@@ -151,7 +203,19 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command, context: Context) -> Result<Verdict> {
     match command {
-        Command::Doctor => Box::pin(doctor::run(&context)).await,
+        Command::Init(args) => Box::pin(init::run(&context, &args)).await,
+        Command::Doctor(args) => Box::pin(doctor::run(&context, &args)).await,
+        Command::Add(args) => add::run(&context, &args),
+        Command::Remove(args) => switch::run(&context, switch::Action::Remove, &args),
+        Command::Enable(args) => switch::run(&context, switch::Action::Enable, &args),
+        Command::Disable(args) => switch::run(&context, switch::Action::Disable, &args),
+        Command::Import(args) => import::run(&context, &args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gateway", &mut script);
+            output::print_verbatim(&String::from_utf8_lossy(&script));
+            Ok(Verdict::Success)
+        }
         Command::McpStatus(args) => Box::pin(status::run(&context, &args)).await,
         Command::ExportMcp(args) => export::run(&context, &args),
         Command::Serve(args) => serve::run(context, args).await,
@@ -170,6 +234,21 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
 impl Context {
     fn load_config(&self) -> Result<Config> {
         Config::load(&self.overrides)
+    }
+
+    /// The file that `--config` names need not exist yet for a command that writes it.
+    fn config_to_edit(&self) -> Result<Config> {
+        Config::load(&Overrides { may_create: true, ..self.overrides.clone() })
+    }
+
+    /// Does what `autoExport` asks for. Its failure is not the command's.
+    fn after_edit(&self) {
+        match self.load_config().and_then(|config| hosts::auto_export(&config)) {
+            Ok(files) => files.iter().for_each(|file| {
+                output::note(output::inert(&format!("Mounted the gateway in {}.", file.display())))
+            }),
+            Err(problem) => output::report("warning", &problem.within("autoExport")),
+        }
     }
 
     fn gateway(&self) -> Result<Arc<Gateway>> {

@@ -74,6 +74,12 @@ pub fn note(text: impl Display) {
     let _ = writeln!(anstream::stderr().lock(), "{text}");
 }
 
+pub fn confirm(question: &str) -> bool {
+    anstream::eprint!("{question} [y/N] ");
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
 pub fn report(severity: &str, problem: &Problem) {
     let style = if severity == "error" { BAD } else { DOUBTFUL }.bold();
     note(format!("{}: {}", paint(style, severity), inert(&problem.detail)));

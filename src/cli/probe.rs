@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::output::{self, Progress};
-use crate::problem::Result;
+use crate::problem::{Cause, Problem, Result};
 use crate::protocol::{Abilities, ListKind};
 use crate::router::Gateway;
 use crate::upstream::{Requester, Schemas, Server};
@@ -21,6 +21,15 @@ pub struct Probe {
 /// Starts the chosen servers in parallel, reads their lists into the cache, and lets them go.
 /// Built-in servers are listed too, but are not worth reporting on.
 pub async fn probe(gateway: &Gateway, is_chosen: impl Fn(&Server) -> bool) -> Vec<Probe> {
+    probe_within(gateway, Duration::MAX, is_chosen).await
+}
+
+/// The same, giving up on any that has not started within `limit`.
+pub async fn probe_within(
+    gateway: &Gateway,
+    limit: Duration,
+    is_chosen: impl Fn(&Server) -> bool,
+) -> Vec<Probe> {
     let servers = gateway.pool.servers();
     let chosen: Vec<_> = servers.iter().filter(|server| is_chosen(server)).collect();
     let waiting = RefCell::new(chosen.iter().map(|server| &*server.name).collect::<Vec<_>>());
@@ -28,7 +37,19 @@ pub async fn probe(gateway: &Gateway, is_chosen: impl Fn(&Server) -> bool) -> Ve
     let progress = Progress::start(describe());
     let requester = Requester::discovery();
     let probes = chosen.iter().map(async |&server| {
-        let (lease, took) = gateway.pool.probe(server, &requester).await;
+        let late = |_| {
+            (
+                Err(Problem::new(
+                    Cause::TimedOut,
+                    "it was still starting",
+                    "Run `gateway doctor`, which waits longer.",
+                )),
+                limit,
+            )
+        };
+        let (lease, took) = tokio::time::timeout(limit, gateway.pool.probe(server, &requester))
+            .await
+            .unwrap_or_else(late);
         waiting.borrow_mut().retain(|name| *name != &*server.name);
         progress.say(&describe());
         let outcome = lease.map(|_| server.schemas(Abilities::all()).expect("starting lists it"));

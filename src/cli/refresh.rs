@@ -27,6 +27,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         return Err(problem);
     }
 
+    context.after_edit();
     let servers = probes.iter().map(|probe| match &probe.outcome {
         Ok(schemas) => json!({"name": probe.server.name, "state": "ready", "tools": schemas.items(ListKind::Tools).len()}),
         Err(problem) => json!({"name": probe.server.name, "state": "failed", "problem": problem}),

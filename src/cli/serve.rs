@@ -14,7 +14,7 @@ use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::serve::http::{Access, SessionLimits};
 use crate::serve::{live, reload};
-use crate::{files, protocol, serve};
+use crate::{files, hosts, protocol, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,6 +61,9 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
         context.overrides,
         loaded_at,
     )));
+    if let Err(problem) = hosts::auto_export(&gateway.config()) {
+        tracing::warn!("autoExport: {}", problem.detail);
+    }
     if let Some(address) = args.http {
         return Box::pin(serve_http(gateway, profile, address, args.options)).await;
     } else if std::io::stdin().is_terminal() {

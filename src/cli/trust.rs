@@ -34,7 +34,11 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let files: Vec<_> = config.files.iter().filter(|file| !file.unapproved.is_empty()).collect();
     files.iter().for_each(|file| output::note(describe(file, &config.locations)));
     if !files.is_empty() {
-        if !args.yes && !confirm("Let the gateway run and use all of this?") {
+        // With no terminal to ask on, running the command is itself the consent.
+        if !args.yes
+            && std::io::stdin().is_terminal()
+            && !output::confirm("Let the gateway run and use all of this?")
+        {
             output::note("Nothing was approved.");
             return Ok(Verdict::Failure);
         }
@@ -55,13 +59,4 @@ fn describe(file: &FileInForce, locations: &Locations) -> String {
         text += &(output::inert(line.trim_end()) + "\n");
     }
     text
-}
-
-/// With no terminal to ask on, running the command is itself the consent.
-fn confirm(question: &str) -> bool {
-    !std::io::stdin().is_terminal() || {
-        anstream::eprint!("{question} [y/N] ");
-        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
-    }
 }

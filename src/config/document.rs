@@ -4,11 +4,12 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 use jsonc_parser::ast;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::format::{Entry, FORMAT_VERSION, Settings, keys_of};
-use crate::jsonc::Source;
+use crate::editor::Source;
 use crate::problem::{Problem, Result, nearest};
 
 const SERVERS_KEY: &str = "mcpServers";
@@ -32,7 +33,7 @@ const SYNONYMS: [(&str, &str); 14] = [
 ];
 
 /// Keys whose value is one of a few lower-case words.
-const KEYWORD_KEYS: [&str; 4] = ["type", "scope", "expose", "record"];
+const KEYWORD_KEYS: [&str; 5] = ["type", "scope", "expose", "record", "autoExport"];
 
 #[derive(Default)]
 pub struct Document {
@@ -165,6 +166,16 @@ impl Reader<'_> {
             None => Ok(()),
         }
     }
+}
+
+/// Says what is wrong with an entry that is about to be written.
+pub fn check_entry(entry: &Map<String, Value>) -> Result<(), String> {
+    entry.iter().try_for_each(|(key, value)| {
+        let alone = Value::from_iter([(key, value.clone())]);
+        Entry::deserialize(&alone)
+            .map(drop)
+            .map_err(|error| format!("`{key}`: {}", without_value(&error)))
+    })
 }
 
 /// Serde quotes a value of the wrong type, which may be a secret.

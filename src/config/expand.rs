@@ -27,6 +27,8 @@ pub struct Expander<'a> {
     pub commands: BTreeMap<String, Option<String>>,
     /// The files that were read.
     pub files: Vec<PathBuf>,
+    /// Every variable that was asked for.
+    pub referenced: Vec<String>,
     /// Names that have no value and no default.
     pub missing: Vec<String>,
     /// The names and values of the variables that were used.
@@ -55,12 +57,12 @@ impl Variables {
     }
 
     pub fn expander<'a>(&'a self, base: &'a Path) -> Expander<'a> {
-        let (commands, files, missing, used, passed_on) = Default::default();
-        Expander { variables: self, base, commands, files, missing, used, passed_on }
+        let (commands, files, referenced, missing, used, passed_on) = Default::default();
+        Expander { variables: self, base, commands, files, referenced, missing, used, passed_on }
     }
 
     /// An empty value counts as none: it is what a copied `.env.example` leaves behind.
-    fn get(&self, name: &str) -> Option<String> {
+    pub fn get(&self, name: &str) -> Option<String> {
         let inherited = std::env::var(name).ok().filter(|value| !value.is_empty());
         inherited.or_else(|| self.from_files.get(name).cloned())
     }
@@ -68,7 +70,7 @@ impl Variables {
     fn built_in(&self, name: &str) -> Option<String> {
         let Locations { project, user_home, .. } = &self.locations;
         let path = match name {
-            "workspaceFolder" => project,
+            "workspaceFolder" | "CLAUDE_PROJECT_DIR" | "CLAUDE_PROJECT_DIR:-." => project,
             "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
             "userHome" => user_home,
             "pathSeparator" | "/" => Path::new(MAIN_SEPARATOR_STR),
@@ -200,6 +202,7 @@ impl Expander<'_> {
         if !is_name {
             return Ok(None);
         }
+        self.referenced.push(name.into());
         match (self.variables.get(name), default) {
             (Some(value), _) => {
                 self.used.push((name.into(), value.clone()));

@@ -41,6 +41,8 @@ pub struct Settings {
     pub hooks: Option<IndexMap<HookEvent, Vec<HookGroup>>>,
     /// What to note of each call, for `gateway usage`. Default: `calls`.
     pub record: Option<Recorded>,
+    /// Whether the gateway keeps itself mounted in the project's `.mcp.json`. Default: `off`.
+    pub auto_export: Option<AutoExport>,
 }
 
 /// One server.
@@ -72,6 +74,8 @@ pub struct Entry {
     pub registry: Option<String>,
     /// What runs a registry server's package. Default: the first that is installed.
     pub launcher: Option<String>,
+    /// The Python to run a registry server with, in place of uv.
+    pub python_path: Option<String>,
     /// The address of a remote server.
     pub url: Option<String>,
     /// Headers to send it. An empty one is left out.
@@ -161,6 +165,17 @@ pub enum Recorded {
     Calls,
     /// The start of each call's arguments and result as well.
     Payloads,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum AutoExport {
+    #[default]
+    Off,
+    /// Add the entry where there is none.
+    IfMissing,
+    /// Also bring up to date the gateway's entries in the project's other host files.
+    Always,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::environment::{self, read_env_file};
 use super::expand::Expander;
 use super::format::{Entry, Inherit, OAuth, OAuthChoice, Scalar, Transport};
-use super::{DEPTH_VARIABLE, Locations, Redactor, Secret};
+use super::{DEPTH_VARIABLE, Locations, Redactor, Secret, search_path};
 use crate::data::LAUNCHERS;
 use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
@@ -129,8 +129,8 @@ impl Program {
             let detail = format!("its folder {} does not exist", self.cwd.display());
             return Err(Problem::invalid(detail, "Create it, or correct `cwd`."));
         }
-        which::which_in(&self.command, Some(self.search_path()), &self.cwd)
-            .map_err(|_| self.not_found())
+        search_path::find(&self.command, &self.search_path(), &self.cwd)
+            .ok_or_else(|| self.not_found())
     }
 
     /// The whole environment of `program`, as [`Self::locate`] found it.
@@ -142,10 +142,18 @@ impl Program {
                 None => environment.remove(&OsString::from(name)),
             };
         }
-        // A launcher that is named by its path needs the interpreter that sits beside it.
+        // What is not on the `PATH` probably needs more that is not: its interpreter, at least.
         let mut folders: Vec<_> = std::env::split_paths(&self.search_path()).collect();
+        if let Some(own) =
+            program.parent().filter(|own| !folders.iter().any(|folder| folder == own))
+        {
+            folders.push(own.into());
+            folders = std::env::split_paths(&search_path::widened(
+                &std::env::join_paths(&folders).unwrap_or_default(),
+            ))
+            .collect();
+        }
         folders.retain(|folder| !folder.as_os_str().is_empty());
-        folders.extend(program.parent().map(PathBuf::from).filter(|own| !folders.contains(own)));
         environment.extend(std::env::join_paths(folders).map(|path| ("PATH".into(), path)));
         environment.insert(DEPTH_VARIABLE.into(), (depth() + 1).to_string().into());
         environment
@@ -181,7 +189,10 @@ impl Program {
         } else if command.contains(['/', '\\']) {
             (format!("{} was not found", path.display()), "Correct the path in `command`.")
         } else {
-            let detail = format!("`{command}` was not found in {}", self.search_path().display());
+            let detail = format!(
+                "`{command}` was not found in {}",
+                search_path::widened(&self.search_path()).display()
+            );
             let otherwise = "Install it, or give its full path as `command`.";
             (detail, launcher.map_or(otherwise, |launcher| &launcher.install))
         };

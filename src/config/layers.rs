@@ -25,6 +25,17 @@ pub struct Layers {
     pub lists_servers: bool,
     pub variables: Variables,
     pub warnings: Vec<Problem>,
+    /// What each file that is in force says, lowest first.
+    said: Vec<Setting>,
+}
+
+/// One value of the config.
+#[derive(Serialize)]
+pub struct Setting {
+    pub keys: Vec<String>,
+    pub value: Value,
+    pub layer: Role,
+    pub file: PathBuf,
 }
 
 /// What all the layers together say about one server.
@@ -67,6 +78,7 @@ impl Layers {
                 lists_servers: false,
                 variables: Variables::new(locations),
                 warnings: Vec::new(),
+                said: Vec::new(),
             },
         };
         let (user_env, project_env) =
@@ -76,10 +88,6 @@ impl Layers {
             merger.add_variables(&project_env, Provenance::Project);
         }
         if let Some(path) = &locations.explicit {
-            if !path.exists() {
-                let detail = format!("{} does not exist", path.display());
-                return Err(Problem::invalid(detail, "Check the path given to --config."));
-            }
             merger.add_config(path, Role::Explicit)?;
         } else {
             let [shared, local] = Locations::project_files(&locations.project);
@@ -90,6 +98,34 @@ impl Layers {
             }
         }
         Ok(merger.layers)
+    }
+
+    pub fn explain(self) -> Vec<Setting> {
+        let mut in_force: Vec<Setting> = Vec::new();
+        for Setting { keys, value, layer, file } in self.said {
+            let is_whole =
+                ["command", "url", "registry"].iter().any(|key| value.get(key).is_some());
+            in_force.retain(|lower| !(is_whole && lower.keys.starts_with(&keys)));
+            let masked = super::secrets::masked(&value);
+            for (key, value) in masked.as_object().into_iter().flatten() {
+                let members = value.as_object().filter(|_| key != "hooks").map(|members| {
+                    members.iter().map(|(name, it)| (vec![key, name], it)).collect()
+                });
+                for (more, value) in members.unwrap_or_else(|| vec![(vec![key], value)]) {
+                    let keys: Vec<_> = keys.iter().chain(more).cloned().collect();
+                    in_force.retain(|lower| {
+                        lower.keys != keys || matches!(key.as_str(), "hooks" | "denyTools")
+                    });
+                    in_force.push(Setting {
+                        keys,
+                        value: value.clone(),
+                        layer,
+                        file: file.clone(),
+                    });
+                }
+            }
+        }
+        in_force
     }
 }
 
@@ -133,7 +169,18 @@ impl Merger {
         let folder = path.parent().unwrap_or(path);
         let base = folder.parent().filter(|_| folder.ends_with(PROJECT_FOLDER)).unwrap_or(folder);
 
-        if !needs_trust || file.admits(&self.trust, Claim::settings(&document.settings)) {
+        let said = |keys, fields: &Map<_, _>| Setting {
+            keys,
+            value: fields.clone().into(),
+            layer: role,
+            file: path.into(),
+        };
+        let says_nothing = document.settings.keys().all(|key| key == "version" || key == "$schema");
+        if !needs_trust
+            || says_nothing
+            || file.admits(&self.trust, Claim::settings(&document.settings))
+        {
+            self.layers.said.push(said(Vec::new(), &document.settings));
             let settings =
                 Settings::deserialize(document.settings).expect("each key has been checked");
             self.layers.settings.push((settings, base.into()));
@@ -150,6 +197,10 @@ impl Merger {
                 let detail = format!("{}: this entry has not been approved", written.place);
                 let hint = "Read it, then run `gateway trust`.";
                 written.mistake = Some(Problem::new(Cause::Untrusted, detail, hint));
+            } else {
+                self.layers
+                    .said
+                    .push(said(vec!["mcpServers".into(), name.clone()], &written.fields));
             }
             self.layers.entries.entry(name).or_default().overlay(written, base);
         }

@@ -60,6 +60,18 @@ impl Locations {
         self.config.join("config.json")
     }
 
+    /// A path from a data file. `None` if it names a variable that is not set.
+    pub fn expand(&self, path: &str) -> Option<PathBuf> {
+        let desktop = etcetera::base_strategy::choose_native_strategy().ok()?;
+        let app_data =
+            if cfg!(target_os = "macos") { desktop.data_dir() } else { desktop.config_dir() };
+        Some(self.project.join(self.expand_text(&path.replace("${appData}", app_data.to_str()?))?))
+    }
+
+    pub fn expand_text(&self, text: &str) -> Option<String> {
+        super::expand::Variables::new(self).expander(&self.project).expand_now(text).ok()
+    }
+
     /// Where running gateways and shared servers have their sockets.
     pub fn sockets(&self) -> Result<PathBuf> {
         let preferred = self.state.join("run");

@@ -1,6 +1,7 @@
 //! From the files, variables and flags in force to what the gateway is to do.
 
 mod document;
+pub mod edit;
 mod environment;
 mod expand;
 pub mod format;
@@ -10,6 +11,8 @@ mod layers;
 mod locations;
 mod profile;
 mod registry;
+mod runner;
+pub mod search_path;
 mod secrets;
 mod server;
 mod tool_policy;
@@ -18,14 +21,18 @@ pub mod trust;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use format::{Expose, Recorded, Scope};
+pub use document::check_entry;
+pub use edit::{ConfigEditor, Level};
+pub use format::{AutoExport, Expose, Recorded, Scope};
 use indexmap::IndexMap;
 pub use launch::{Launch, Login, Program, Remote, Target};
-pub use layers::{FileInForce, Role};
+pub use layers::{FileInForce, Role, Setting};
 pub use locations::Locations;
 pub use profile::Profile;
+pub use runner::may_install;
 pub use secrets::{Redactor, Secret};
-pub use server::ServerConfig;
+use serde_json::{Map, Value};
+pub use server::{ServerConfig, is_reserved};
 
 use crate::problem::{Problem, Result};
 
@@ -42,6 +49,8 @@ pub struct Overrides {
     pub config: Option<PathBuf>,
     pub expose: Option<Expose>,
     pub read_only: bool,
+    /// Whether `config` may be a file that does not exist yet.
+    pub may_create: bool,
 }
 
 pub struct Config {
@@ -56,18 +65,28 @@ pub struct Config {
     pub read_only: bool,
     pub hold_changes: bool,
     pub record: Recorded,
+    pub auto_export: AutoExport,
     pub profiles: IndexMap<String, Arc<Profile>>,
     pub hooks: Vec<hooks::Hook>,
     /// Whether `servers` is the registry's starter set, because no file lists any.
     pub is_starter_set: bool,
     /// Mistakes that cost nothing, such as a key that only some editor knows.
     pub warnings: Vec<Problem>,
+    variables: Arc<expand::Variables>,
 }
 
 impl Config {
     /// Fails only for a file that is broken as a whole. A broken entry costs its own server.
     pub fn load(overrides: &Overrides) -> Result<Self> {
         let locations = Locations::find(overrides.config.as_deref())?;
+        if let Some(path) =
+            locations.explicit.as_ref().filter(|path| !overrides.may_create && !path.exists())
+        {
+            return Err(Problem::invalid(
+                format!("{} does not exist", path.display()),
+                "Check the path given to --config.",
+            ));
+        }
         let mut layers = layers::Layers::read(&locations)?;
         let variables = Arc::new(layers.variables);
         let server = |(name, entry)| Arc::new(ServerConfig::new(name, entry, &variables));
@@ -87,10 +106,12 @@ impl Config {
             read_only: false,
             hold_changes: false,
             record: Recorded::default(),
+            auto_export: AutoExport::default(),
             profiles: IndexMap::new(),
             hooks: Vec::new(),
             is_starter_set,
             warnings: layers.warnings,
+            variables: variables.clone(),
         };
         for (settings, base) in layers.settings {
             config.apply(settings, &base, &variables);
@@ -106,6 +127,7 @@ impl Config {
         self.pin = settings.pin.unwrap_or(std::mem::take(&mut self.pin));
         self.read_only = settings.read_only.unwrap_or(self.read_only);
         self.hold_changes = settings.hold_changes.unwrap_or(self.hold_changes);
+        self.auto_export = settings.auto_export.unwrap_or(self.auto_export);
         self.record = settings.record.unwrap_or(self.record);
         for (name, entry) in settings.profiles.unwrap_or_default() {
             self.profiles.insert(name, Arc::new(Profile::new(entry, variables.expander(base))));
@@ -128,6 +150,20 @@ impl Config {
         files.push(trust::Trust::path(locations));
         files.extend(self.servers.iter().flat_map(|server| server.files.clone()));
         files
+    }
+
+    /// Each value that is in force, with the layer that set it and its secrets masked.
+    pub fn explain(overrides: &Overrides) -> Result<Vec<Setting>> {
+        Ok(layers::Layers::read(&Locations::find(overrides.config.as_deref())?)?.explain())
+    }
+
+    pub fn is_set(&self, variable: &str) -> bool {
+        self.variables.get(variable).is_some()
+    }
+
+    /// The variables that enabled servers refer to.
+    pub fn variable_names(&self) -> std::collections::BTreeSet<String> {
+        self.enabled_servers().flat_map(|server| server.variable_names.clone()).collect()
     }
 
     /// The enabled servers, and then the built-in ones.
@@ -163,4 +199,11 @@ impl Config {
             Problem::invalid(format!("no server is called `{name}`"), hint)
         })
     }
+}
+
+/// Whether two entries would start the same server.
+pub fn launches_alike(one: &Map<String, Value>, other: &Map<String, Value>) -> bool {
+    let keys = ["command", "args", "env", "envFile", "cwd", "url", "headers"];
+    keys.iter().all(|key| one.get(*key) == other.get(*key))
+        && keys.iter().any(|key| one.contains_key(*key))
 }

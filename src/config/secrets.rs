@@ -3,7 +3,9 @@
 use std::fmt;
 
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+use crate::editor::each_text;
 
 const MASK: &str = "***";
 /// Masking anything shorter would garble ordinary text, and hide little.
@@ -68,7 +70,9 @@ impl Redactor {
                 Some((name, value)) if !value.starts_with("//") => (name, value.trim()),
                 _ => (option, argument),
             };
-            if is_secret(name, value) && !value.starts_with('-') {
+            // `docker run -e API_TOKEN` names a variable, and holds nothing.
+            let names_a_variable = assignment.is_none() && matches!(option, "-e" | "--env");
+            if is_secret(name, value) && !names_a_variable && !value.starts_with('-') {
                 self.note(name, value);
             }
             self.note_parts(argument);
@@ -203,6 +207,64 @@ pub fn written_in(entry: &Value) -> Redactor {
     }
     redactor.values.retain(|(value, _)| is_literal(&value.expose()));
     redactor
+}
+
+/// An entry or the settings, without the secrets that are written out in it.
+pub fn masked(written: &Value) -> Value {
+    let mut masked = written.as_object().cloned().unwrap_or_default();
+    let redactor = written_in(written);
+    masked
+        .values_mut()
+        .for_each(|value| each_text(value, "", &mut |_, text| *text = redactor.redact(text)));
+    masked.into()
+}
+
+/// Replaces each credential that is written out in an entry with what `replace` gives for its
+/// label and its value.
+pub fn replace_in(entry: &mut Map<String, Value>, mut replace: impl FnMut(&str, &str) -> String) {
+    let found = written_in(&entry.clone().into());
+    let mut secrets: Vec<_> = found
+        .values
+        .iter()
+        .filter(|(_, as_)| *as_ == Certainty::Secret)
+        .map(|(it, _)| it.expose())
+        .collect();
+    // `Bearer` stays in the header, where people expect to see it.
+    secrets.retain(|secret| {
+        !["bearer ", "basic ", "token "]
+            .iter()
+            .any(|scheme| secret.to_lowercase().starts_with(scheme))
+    });
+    for (key, value) in entry
+        .iter_mut()
+        .filter(|(key, _)| ["args", "env", "url", "headers", "oauth"].contains(&key.as_str()))
+    {
+        each_text(value, "secret", &mut |label, text| {
+            // A short password may also be a word in a package's name.
+            let is_meant = |secret: &str, text: &str| {
+                is_distinctive(secret)
+                    || text == secret
+                    || text.contains(&format!("={secret}"))
+                    || text.contains(&format!(":{secret}@"))
+            };
+            for secret in &secrets {
+                if text.contains(secret) && is_meant(secret, text) {
+                    let in_url = format!(":{secret}@");
+                    let label = if key == "headers" && label.eq_ignore_ascii_case("authorization") {
+                        "token"
+                    } else {
+                        label
+                    };
+                    let placeholder = replace(label, secret);
+                    *text = if text.contains(&in_url) {
+                        text.replace(&in_url, &format!(":{placeholder}@"))
+                    } else {
+                        text.replace(secret, &placeholder)
+                    };
+                }
+            }
+        });
+    }
 }
 
 /// An entry on one line, for a person to approve.

@@ -13,7 +13,7 @@ use super::format::{Entry, Rate, Scalar, Scope, Span};
 use super::launch::{self, Launch, Resolver, Target};
 use super::layers::{Layered, overlay_fields};
 use super::tool_policy::ToolPolicy;
-use super::{BUILT_IN, Locations, Redactor, registry, secrets};
+use super::{BUILT_IN, Locations, Redactor, registry, runner, secrets};
 use crate::data::KnownServer;
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Version;
@@ -35,7 +35,7 @@ pub struct ServerConfig {
     /// The folder of the config that defines it.
     pub base: PathBuf,
     pub known: Option<&'static KnownServer>,
-    /// Why not, if it cannot even be tried. To start it, use [`Self::reveal`].
+    /// Why not, if it cannot even be tried. To start it, use [`Self::prepare`].
     pub launch: Result<Launch>,
     pub missing_keys: Vec<String>,
     pub tools: ToolPolicy,
@@ -49,6 +49,8 @@ pub struct ServerConfig {
     pub health_interval: Duration,
     pub max_concurrent: Option<usize>,
     pub rate_limit: Option<Rate>,
+    /// The variables that it refers to.
+    pub(super) variable_names: Vec<String>,
     /// The files that its secrets come from.
     pub(super) files: Vec<PathBuf>,
     /// The entry as it would be written out in full, placeholders unexpanded.
@@ -80,7 +82,7 @@ impl ServerConfig {
             }
             check_name(&name)?;
             if let Some(package) = known.and_then(|known| known.package.as_ref()) {
-                registry::spell_out(package, &mut entry)?;
+                registry::spell_out(package, &mut entry, &mut expander)?;
             }
             check_env_file(&entry, &base, variables, &mut expander)?;
             resolve(&name, &entry, &base, &variables.locations, &mut expander)
@@ -109,6 +111,7 @@ impl ServerConfig {
             known,
             launch,
             missing_keys: expander.missing,
+            variable_names: expander.referenced,
             files: expander.files,
             secret_commands: expander.commands.into_keys().collect(),
             scope: entry.scope.unwrap_or(if is_stateless {
@@ -157,6 +160,27 @@ impl ServerConfig {
         let mut expander = self.variables.expander(&self.base);
         expander.commands = outputs;
         resolve(&self.name, &self.entry, &self.base, self.locations(), &mut expander)
+    }
+
+    /// Whether a secret of its revealed launch is one that only a command could have given.
+    pub fn is_from_command(&self, secret: &str) -> bool {
+        self.launch
+            .as_ref()
+            .is_ok_and(|launch| launch.redactor.expose().iter().all(|(known, _)| known != secret))
+    }
+
+    /// The launch to start it with now.
+    pub async fn prepare(&self) -> Result<Launch> {
+        let mut launch = self.reveal().await?;
+        if let Target::Program(program) = &mut launch.target {
+            runner::prepare(
+                program,
+                self.known.and_then(|known| known.package.as_ref()),
+                self.locations(),
+            )
+            .await?;
+        }
+        Ok(launch)
     }
 
     /// Whether a process or connection made for `other` would do for this as well.
@@ -208,6 +232,10 @@ impl ServerConfig {
                 !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
             });
         }
+        // A launcher is only kept out of the project when the gateway is the one to run it.
+        if self.known.is_some() && entry["cwd"] == "${userHome}" {
+            entry.as_object_mut().map(|fields| fields.shift_remove("cwd"));
+        }
         let written = entry.to_string();
         if secrets::written_in(&entry).redact(&written) != written {
             let detail = format!("{}: a secret is written out in the entry", self.place);
@@ -248,11 +276,15 @@ async fn fetch_secret(command: &str, folder: &Path) -> Result<String> {
     ))
 }
 
+pub fn is_reserved(name: &str) -> bool {
+    RESERVED_NAMES.contains(&name)
+}
+
 fn check_name(name: &str) -> Result<()> {
     if launch::depth() >= MAX_DEPTH {
         let hint = "Remove the gateway's own entry from the config that it reads.";
         Err(Problem::invalid("the gateway seems to be launching itself", hint))
-    } else if RESERVED_NAMES.contains(&name) {
+    } else if is_reserved(name) {
         let hint = "Remove the entry if it is the gateway's own, or else rename it.";
         Err(Problem::invalid(format!("the name `{name}` is reserved"), hint))
     } else if name.trim().is_empty() {

@@ -46,6 +46,10 @@ impl ToolPolicy {
         }
     }
 
+    pub fn restricts(&self) -> bool {
+        self.read_only || self.allowed.is_some() || !self.denied.is_empty()
+    }
+
     pub fn allows(&self, tool: &str) -> bool {
         let matches = |list: &[WildMatch]| list.iter().any(|pattern| pattern.matches(tool));
         !matches(&self.denied) && self.allowed.as_deref().is_none_or(matches)

@@ -114,6 +114,16 @@ impl Trust {
         })
     }
 
+    /// Approves some parts of a file, and leaves the rest as it stands.
+    pub(super) fn approve_parts(
+        locations: &Locations,
+        file: &Path,
+        claims: &[&Claim],
+    ) -> Result<()> {
+        let claims = claims.iter().map(|claim| (claim.subject.clone(), claim.fingerprint.clone()));
+        Self::update(locations, |trust| trust.files.entry(file.into()).or_default().extend(claims))
+    }
+
     pub fn revoke(locations: &Locations) -> Result<()> {
         let mut own = Locations::project_files(&locations.project).to_vec();
         own.push(locations.project.join(".env"));

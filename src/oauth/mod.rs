@@ -33,6 +33,10 @@ pub async fn token(remote: &Remote) -> Result<Option<Secret>> {
     }
 }
 
+pub fn is_logged_in(login: &Login) -> bool {
+    Saved::read(login).is_ok_and(|saved| saved.grant.is_some_and(|grant| grant.tokens.is_some()))
+}
+
 /// A token to replace `stale`, or `None` if only a new login will give one.
 pub async fn renew(remote: &Remote, stale: Secret) -> Result<Option<Secret>> {
     let remote = remote.clone();

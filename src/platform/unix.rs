@@ -144,3 +144,41 @@ fn halves(stream: UnixStream) -> (Input, Output) {
     let (input, output) = stream.into_split();
     (Box::new(input), Box::new(output))
 }
+
+pub fn private_file_permissions() -> Option<Permissions> {
+    Some(Permissions::from_mode(0o600))
+}
+
+pub fn is_readable_by_others(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.mode() & 0o044 != 0)
+}
+
+/// The `PATH` of the user's terminal. Version managers set it up only in an interactive shell,
+/// which gets a session of its own so that it cannot take over ours.
+pub fn login_path(
+    shell: &std::ffi::OsStr,
+    home: &Path,
+    limit: std::time::Duration,
+) -> Option<String> {
+    use std::io::{Read, Seek};
+    use std::process::Stdio;
+
+    const MARK: &str = "::gateway-path::";
+    let (mut printed, began) = (tempfile::tempfile().ok()?, std::time::Instant::now());
+    let output = printed.try_clone().ok()?;
+    let mut command = process_wrap::std::CommandWrap::with_new(shell, |command| {
+        command.args(["-i", "-l", "-c", &format!("echo {MARK}; printenv PATH")]).current_dir(home);
+        command.stdin(Stdio::null()).stdout(output).stderr(Stdio::null());
+    });
+    let mut child = command.wrap(process_wrap::std::ProcessSession).spawn().ok()?;
+    while child.try_wait().ok()?.is_none() {
+        if began.elapsed() > limit {
+            let _ = child.kill();
+            return None;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    let mut bytes = Vec::new();
+    printed.rewind().and_then(|()| printed.take(1 << 20).read_to_end(&mut bytes)).ok()?;
+    Some(String::from_utf8_lossy(&bytes).rsplit_once(MARK)?.1.trim().lines().next()?.into())
+}

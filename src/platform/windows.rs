@@ -106,3 +106,16 @@ fn halves(pipe: impl AsyncRead + AsyncWrite + Send + 'static) -> (Input, Output)
     let (input, output) = tokio::io::split(pipe);
     (Box::new(input), Box::new(output))
 }
+
+pub fn private_file_permissions() -> Option<Permissions> {
+    None
+}
+
+pub fn is_readable_by_others(_: &Path) -> bool {
+    false
+}
+
+/// Desktop programs get the user's whole `PATH` here.
+pub fn login_path(_: &std::ffi::OsStr, _: &Path, _: std::time::Duration) -> Option<String> {
+    None
+}

@@ -61,7 +61,12 @@ pub fn definitions(caller: &Caller, config: &Config) -> Vec<Json> {
         "inputSchema": call_schema,
         "annotations": {"readOnlyHint": true},
     });
-    [find, call, call_read].map(Json::from).into()
+    let always_loaded = |mut tool: serde_json::Value| {
+        // Claude Code would otherwise hide these behind a search of its own.
+        tool["_meta"] = json!({"anthropic/alwaysLoad": true});
+        Json::from(tool)
+    };
+    [find, call, call_read].map(always_loaded).into()
 }
 
 /// Codex shows only the first 250 characters until a tool is loaded, so those carry the point.

@@ -143,7 +143,7 @@ impl Server {
 
     /// How to start it now. Its program may have been replaced since we last looked.
     pub(super) async fn prepare(&self) -> Result<Launch> {
-        let launch = self.config().reveal().await?;
+        let launch = self.config().prepare().await?;
         let old_key = self.state.locked().key.take();
         if old_key.is_some() && old_key != self.key() {
             self.cache.note_change();

@@ -99,7 +99,7 @@ fn our_own_entry_is_updated_in_place_and_anothers_needs_force() {
     assert_transcript!(sandbox, ["export-mcp"], @"
     exit 1
     --- stderr
-    error: .mcp.json already has a different entry called `gateway`
+    error: [ROOT]/project/.mcp.json already has a different entry called `gateway`
       → Rename that entry, or replace it with --force.
     ");
     sandbox.succeed(&["export-mcp", "--force", "--command", "gateway"]);

@@ -32,7 +32,9 @@ pub enum Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Section {
+    Repairs,
     Config,
+    Runtimes,
     Servers,
     Gateway,
     Editors,

@@ -1,7 +1,9 @@
 //! `gateway doctor`
 
 mod check;
+mod editors;
 mod mount;
+mod runtimes;
 mod setup;
 
 pub use check::{Check, render};
@@ -11,16 +13,25 @@ use serde_json::json;
 use super::output::{self, BAD, GOOD, paint};
 use super::probe::probe;
 use super::{Context, Verdict, with_servers};
-use crate::config::Locations;
+use crate::config::{Locations, search_path};
 use crate::problem::Result;
 use crate::protocol::Abilities;
 use crate::router::Gateway;
 
-pub async fn run(context: &Context) -> Result<Verdict> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// First make the safe repairs: stale entries in editors' files, file modes, .gitignore
+    #[arg(long)]
+    fix: bool,
+}
+
+pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+    search_path::forget(&Locations::find(None)?);
     let (checks, locations) = match context.gateway() {
-        Ok(gateway) => {
-            (with_servers(&gateway, examine(&gateway)).await?, gateway.config().locations.clone())
-        }
+        Ok(gateway) => (
+            with_servers(&gateway, examine(&gateway, args)).await?,
+            gateway.config().locations.clone(),
+        ),
         Err(problem) => {
             (vec![Check::failed(Section::Config, "config", &problem)], Locations::find(None)?)
         }
@@ -45,22 +56,27 @@ pub async fn run(context: &Context) -> Result<Verdict> {
     Ok(Verdict::failure_if(failures > 0))
 }
 
-async fn examine(gateway: &Gateway) -> Result<Vec<Check>> {
+async fn examine(gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
     let config = gateway.config();
-    let mut checks = setup::config_checks(&config);
-    let probes = probe(gateway, |_| true).await;
+    let mut checks = if args.fix { editors::repair(&config)? } else { Vec::new() };
+    checks.extend(
+        setup::config_checks(&config).into_iter().chain(runtimes::credential_checks(&config)),
+    );
+    let (probes, runtimes) = tokio::join!(probe(gateway, |_| true), runtimes::checks(&config));
+    checks.extend(runtimes);
     // Some servers hold a port or a lock, and the mounted gateway is about to start them again.
     gateway.pool.shut_down().await;
     let catalog = gateway.catalog(Abilities::all(), None);
     checks.extend(probes.iter().map(|probe| {
         Check::of_probe(probe).with_warnings(setup::server_warnings(probe, &catalog))
     }));
+    checks.extend(setup::name_check(&catalog));
     checks.extend(setup::pin_checks(&catalog));
     checks.extend(setup::policy_checks(&config));
     let unsaved = probes.iter().find_map(|probe| probe.server.cache_problem());
     checks.extend(unsaved.map(|problem| Check::failed(Section::Gateway, "cache", &problem)));
     checks.extend(mount::checks(&catalog, &probes).await?);
-    checks.extend(setup::host_checks(&config)?);
+    checks.extend(editors::checks(&config));
     checks.sort_by_key(|check| check.section);
     Ok(checks)
 }

@@ -13,7 +13,7 @@ use super::check::{Check, Section};
 use crate::catalog::Catalog;
 use crate::cli::output::{self, Progress};
 use crate::cli::probe::Probe;
-use crate::exports::Mount;
+use crate::hosts::Mount;
 use crate::problem::{Cause, Problem, Result};
 
 /// The gateway bounds each of its own waits, so this only guards against a bug.
@@ -21,7 +21,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(150);
 
 pub async fn checks(catalog: &Catalog, probes: &[Probe]) -> Result<Vec<Check>> {
     let _progress = Progress::start("Mounting the gateway");
-    let (mount, began) = (Mount::new(&catalog.config.locations)?, Instant::now());
+    let (mount, began) = (Mount::new(&catalog.config), Instant::now());
     let mut command = tokio::process::Command::new(&mount.command);
     command.args(mount.args()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().map_err(|error| Problem::file("run", &mount.command, error))?;

@@ -1,15 +1,21 @@
 //! Checks of files and settings, which launch nothing.
 
+use std::time::Duration;
+
+use indexmap::IndexSet;
+
 use super::check::{Check, Section};
-use crate::catalog::Catalog;
+use super::editors;
+use crate::catalog::{Catalog, Lookup};
 use crate::cli::output;
 use crate::cli::probe::Probe;
 use crate::config::{Config, Role};
-use crate::exports::{ENTRY_NAME, HOSTS, HostFormat, Mount};
-use crate::jsonc::Editor;
-use crate::problem::{Cause, Problem, Result};
+use crate::problem::{Cause, Problem};
 use crate::protocol::Version;
-use crate::router;
+use crate::{platform, router};
+
+/// A first call waits this long, and some hosts give a call only a minute.
+const SLOW_START: Duration = Duration::from_secs(15);
 
 pub fn config_checks(config: &Config) -> Vec<Check> {
     let mut checks = Vec::new();
@@ -55,6 +61,21 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
     checks.extend(
         config.warnings.iter().map(|warning| Check::warned(Section::Config, "warning", warning)),
     );
+    let secrets = config.locations.config.join(".env");
+    let exposures = [
+        (
+            platform::is_readable_by_others(&secrets),
+            format!("other users can read {}", secrets.display()),
+        ),
+        (editors::is_local_config_exposed(config), "git does not ignore config.local.json".into()),
+    ];
+    for (_, detail) in exposures.into_iter().filter(|(is_exposed, _)| *is_exposed) {
+        checks.push(Check::warned(
+            Section::Config,
+            "privacy",
+            &Problem::invalid(detail, "Run `gateway doctor --fix`."),
+        ));
+    }
     checks
 }
 
@@ -65,6 +86,10 @@ pub fn server_warnings(probe: &Probe, catalog: &Catalog) -> Vec<Problem> {
     };
     let mut warnings: Vec<_> = schemas.warnings.iter().cloned().map(its_fault).collect();
     let config = probe.server.config();
+    if probe.took > SLOW_START {
+        let hint = "A first start includes its download. If it is always this slow, pin its version or share it with `scope`.";
+        warnings.push(Problem::new(Cause::TimedOut, "it was slow to start", hint));
+    }
     let tools = || {
         catalog
             .tools()
@@ -139,46 +164,29 @@ pub fn pin_checks(catalog: &Catalog) -> impl Iterator<Item = Check> {
     })
 }
 
-/// Whether the editors' files in this project would launch the gateway.
-pub fn host_checks(config: &Config) -> Result<Vec<Check>> {
-    let mount = Mount::new(&config.locations)?;
-    let files =
-        HOSTS.values().flat_map(|host| host.project_files.iter().map(move |file| (host, file)));
-    let present = files.filter(|(_, file)| config.locations.project.join(file).exists());
-    let checks: Vec<_> =
-        present.map(|(host, file)| host_check(config, &mount, host, file)).collect();
-    if checks.is_empty() {
-        let none = Check::passed(Section::Editors, "project", "no editor's MCP file is here yet");
-        return Ok(vec![none.with_hint("Mount the gateway with `gateway export-mcp .mcp.json`.")]);
-    }
-    Ok(checks)
-}
-
-fn host_check(config: &Config, mount: &Mount, host: &HostFormat, file: &str) -> Check {
-    let project = &config.locations.project;
-    let export = format!("Run `gateway export-mcp {file}`.");
-    let entry = match Editor::open(&project.join(file)) {
-        Ok(editor) => editor.get(&host.keys_of(ENTRY_NAME)).filter(|entry| mount.is_in(entry)),
-        Err(problem) => return Check::failed(Section::Editors, file, &problem),
+/// Tools that must be called with their server's prefix, and those listed under another name.
+pub fn name_check(catalog: &Catalog) -> Option<Check> {
+    let tools = || {
+        catalog.browse().map(|found| &found.tool.item).filter(|it| !it.source.config.is_built_in())
     };
-    let Some(command) = entry.as_ref().and_then(|entry| entry["command"].as_str()) else {
-        return Check::warned(
-            Section::Editors,
-            file,
-            &Problem::invalid("it does not mount the gateway", export),
-        );
-    };
-    match which::which_in(command, std::env::var_os("PATH"), project) {
-        Ok(_) => {
-            Check::passed(Section::Editors, file, format!("mounts the gateway for {}", host.title))
-        }
-        Err(_) => {
-            let problem = Problem::new(
-                Cause::MissingProgram,
-                format!("it runs {command}, which was not found"),
-                export,
-            );
-            Check::failed(Section::Editors, file, &problem)
-        }
-    }
+    let clashing =
+        tools().filter(|it| matches!(catalog.tools().look_up(&it.own_name), Lookup::Ambiguous(_)));
+    let clashing: IndexSet<_> = clashing.map(|it| it.own_name.as_str()).collect();
+    let shortened: IndexSet<_> =
+        tools().filter(|it| it.listed_name != it.name).map(|it| it.listed_name.as_str()).collect();
+    let lines = [
+        ("several servers have, so they need a prefix", clashing),
+        ("listed under a name that every host accepts", shortened),
+    ];
+    let lines = lines.into_iter().filter(|(_, names)| !names.is_empty()).map(|(what, names)| {
+        let more = if names.len() > 5 { ", …" } else { "" };
+        format!(
+            "{} {what}: {}{more}",
+            output::count(names.len(), "name"),
+            Vec::from_iter(names.into_iter().take(5)).join(", ")
+        )
+    });
+    Some(lines.collect::<Vec<_>>().join("\n"))
+        .filter(|it| !it.is_empty())
+        .map(|it| Check::passed(Section::Gateway, "names", it))
 }

@@ -68,11 +68,19 @@ impl Sharing {
         let folder = locations
             .sockets()
             .inspect_err(|it| tracing::warn!("{} is not shared: {}", config.name, it.detail));
-        let project = (config.scope == Scope::Project).then_some(&locations.project);
-        let setting = format!(
-            "{:?}",
-            (launch.identity(), project, config.protocol, program.extra_inheritance())
+        // Not the command that is run, which may or may not go through a package runner.
+        let secrets = files::digest(
+            launch
+                .redactor
+                .expose()
+                .iter()
+                .filter(|(value, _)| config.is_from_command(value))
+                .map(|(value, _)| value),
         );
+        let identity = (config.launch.as_ref().ok()?.identity(), secrets);
+        let project = (config.scope == Scope::Project).then_some(&locations.project);
+        let setting =
+            format!("{:?}", (identity, project, config.protocol, program.extra_inheritance()));
         let socket = folder.ok()?.join(socket_name(env!("CARGO_PKG_VERSION"), &setting));
         Some(Self {
             socket,

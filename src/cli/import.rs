@@ -1,0 +1,195 @@
+//! `gateway import`, and the steps that `init` and `add` share with it.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
+use super::{Context, LevelChoice, Verdict};
+use crate::config::{self, ConfigEditor, Locations};
+use crate::editor;
+use crate::hosts::import::{Imported, Plan, Skipped};
+use crate::hosts::{HostFile, HostFormat};
+use crate::problem::{Problem, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A host's file [default: every one that is found]
+    file: Option<PathBuf>,
+    /// Whose format to read [default: inferred from the path or the content]
+    #[arg(long, value_name = "NAME", long_help = super::host_help())]
+    host: Option<String>,
+    /// Show what would be imported, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    level: LevelChoice,
+}
+
+pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+    let config = context.config_to_edit()?;
+    let locations = &config.locations;
+    let mut plan = match &args.file {
+        Some(path) => {
+            let content = editor::read(path)?
+                .ok_or_else(|| Problem::file("read", path, "it does not exist"))?;
+            let mut plan = Plan::default();
+            plan.add_file(
+                &HostFile::identify(path, args.host.as_deref(), &content, locations)?,
+                &content,
+                locations,
+            );
+            plan
+        }
+        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, locations),
+    };
+    args.level
+        .chosen()
+        .into_iter()
+        .for_each(|level| plan.servers.iter_mut().for_each(|it| it.level = level));
+    let mut editor = ConfigEditor::new(&config)?;
+    stage(&mut plan, &mut editor, locations)?;
+    if !args.dry_run {
+        editor.save()?;
+        context.after_edit();
+    }
+    context.output.show(&report(&plan), |_| {
+        let conclusion = match (plan.servers.len(), args.dry_run) {
+            (0, _) => "No servers were found to import.",
+            (_, true) => "Nothing was changed.",
+            (_, false) => {
+                "Imported. The hosts' files are unchanged: `gateway init` would move them over."
+            }
+        };
+        format!("{}{conclusion}", describe(&plan, locations))
+    });
+    Ok(Verdict::Success)
+}
+
+/// Reads every host's files, or one host's. A broken file costs only its own servers.
+pub fn discover(only: Option<&HostFormat>, locations: &Locations) -> Plan {
+    let mut plan = Plan::default();
+    for file in HostFile::all(locations)
+        .iter()
+        .filter(|file| only.is_none_or(|host| std::ptr::eq(host, file.host)))
+    {
+        match editor::read(&file.path) {
+            Ok(content) => plan.add_file(file, &content.unwrap_or_default(), locations),
+            Err(problem) => plan.skipped.push(Skipped {
+                name: file.host.title.clone(),
+                file: file.path.clone(),
+                reason: problem.detail,
+            }),
+        }
+    }
+    plan
+}
+
+/// Puts the plan's servers into the config, without their secrets and without replacing any.
+pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) -> Result<()> {
+    for server in &mut plan.servers {
+        let moved = editor.move_secrets(&server.name, &mut server.entry);
+        let existing = editor.entries(server.level)?;
+        let is_alike = |entry: &Value| {
+            entry.as_object().is_some_and(|it| config::launches_alike(it, &server.entry))
+        };
+        if server.origins.is_empty() {
+            editor.switch(server.level, &server.name, false)?;
+        } else if let Some((name, _)) =
+            existing.iter().find(|(name, it)| is_alike(it) && name.starts_with(&server.name))
+        {
+            server.name = name.clone();
+            server.notes.push("it is already in the config".into());
+        } else {
+            server.rename_until(|name| !existing.contains_key(name));
+            editor.put(server.level, &server.name, server.entry.clone())?;
+            let place = locations.config.join(".env");
+            server.notes.extend(
+                (!moved.is_empty()).then(|| {
+                    format!("its secrets go to {}: {}", place.display(), moved.join(", "))
+                }),
+            );
+        }
+    }
+    Ok(())
+}
+
+pub fn report(plan: &Plan) -> Value {
+    let per_server = |pick: fn(&Imported) -> &Vec<String>| {
+        Value::from_iter(
+            plan.servers
+                .iter()
+                .filter(|it| !pick(it).is_empty())
+                .map(|it| (&it.name, json!(pick(it)))),
+        )
+    };
+    json!({
+        "mcpServers": plan.merged(),
+        "notes": per_server(|server| &server.notes),
+        "lapsingRules": per_server(|server| &server.lapsing_rules),
+        "skipped": plan.skipped,
+    })
+}
+
+pub fn describe(plan: &Plan, locations: &Locations) -> String {
+    let short = |text: &str| output::inert(&output::shorten_paths(text, locations));
+    let mut servers: Vec<_> = plan.servers.iter().collect();
+    servers.sort_by_key(|server| server.level);
+    let mut text = String::new();
+    for group in servers.chunk_by(|a, b| a.level.file(locations) == b.level.file(locations)) {
+        text += &format!(
+            "{}\n",
+            paint(
+                BOLD,
+                &format!("Into {}", short(&group[0].level.file(locations).to_string_lossy()))
+            )
+        );
+        for server in group {
+            let hosts: indexmap::IndexSet<_> =
+                server.origins.iter().map(|origin| origin.file.host.title.as_str()).collect();
+            let from = if hosts.is_empty() {
+                "in this project".into()
+            } else {
+                format!("from {}", Vec::from_iter(hosts).join(", "))
+            };
+            let state = if server.entry.contains_key("enabled") { "disabled, " } else { "" };
+            text += &format!(
+                "  {} {}  {}\n",
+                paint(GOOD, "+"),
+                output::inert(&server.name),
+                paint(DIM, &format!("{state}{from}"))
+            );
+            let launch = ["command", "args", "url"].iter().filter_map(|key| server.entry.get(*key));
+            let words = launch.flat_map(|it| it.as_array().cloned().unwrap_or(vec![it.clone()]));
+            let words: Vec<_> =
+                words.map(|word| word.as_str().map_or(word.to_string(), String::from)).collect();
+            text.extend(
+                (!words.is_empty())
+                    .then(|| output::hanging("      ", &paint(DIM, &words.join(" ")))),
+            );
+            let rules = &server.lapsing_rules;
+            let lapsing = (!rules.is_empty())
+                .then(|| format!("the host's rules will no longer match: {}", rules.join(", ")));
+            text.extend(server.notes.iter().chain(&lapsing).map(|note| {
+                output::hanging(&format!("    {} ", paint(DOUBTFUL, "!")), &short(note))
+            }));
+        }
+        text += "\n";
+    }
+    if !plan.skipped.is_empty() {
+        text += &format!("{}\n", paint(BOLD, "Left out"));
+        for Skipped { name, file, reason } in &plan.skipped {
+            text += &output::hanging(
+                "  - ",
+                &format!(
+                    "{} {}: {}",
+                    output::inert(name),
+                    paint(DIM, &format!("in {}", short(&file.to_string_lossy()))),
+                    short(reason)
+                ),
+            );
+        }
+        text += "\n";
+    }
+    text
+}

@@ -1,0 +1,79 @@
+//! `gateway remove`, `gateway enable` and `gateway disable`
+
+use serde_json::json;
+
+use super::output::{self, BOLD, GOOD, paint};
+use super::{Context, LevelChoice, Verdict};
+use crate::config::{BUILT_IN, ConfigEditor, Level};
+use crate::data::SERVERS;
+use crate::problem::{Problem, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(required = true, value_name = "SERVER")]
+    servers: Vec<String>,
+    #[command(flatten)]
+    level: LevelChoice,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Remove,
+    Enable,
+    Disable,
+}
+
+pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
+    let config = context.config_to_edit()?;
+    let (mut editor, mut changed) = (ConfigEditor::new(&config)?, Vec::new());
+    // Listing any server ends the starter set, so the rest of it has to be listed too.
+    for starter in config.servers.iter().filter(|_| config.is_starter_set) {
+        editor.switch(args.level.or_default(&config), &starter.name, true)?;
+    }
+    for name in &args.servers {
+        if action == Action::Remove || !(SERVERS.contains_key(name.as_str()) || name == BUILT_IN) {
+            config.server(name)?;
+        }
+        let mut holders = Vec::new();
+        for level in [Level::Local, Level::Project, Level::User]
+            .into_iter()
+            .filter(|it| args.level.chosen().is_none_or(|chosen| chosen == *it))
+        {
+            holders.extend(editor.entries(level)?.contains_key(name).then_some(level));
+        }
+        let level = holders.first().copied().unwrap_or(args.level.or_default(&config));
+        match action {
+            Action::Remove if holders.is_empty() => {
+                return Err(Problem::invalid(
+                    format!("`{name}` is not in that file"),
+                    "`gateway config show` says where it is.",
+                ));
+            }
+            Action::Remove => holders.iter().try_for_each(|&level| editor.remove(level, name))?,
+            Action::Enable | Action::Disable => {
+                editor.switch(level, name, action == Action::Enable)?
+            }
+        }
+        changed.push((name, level.file(&config.locations).to_string_lossy().into_owned()));
+    }
+    editor.save()?;
+    context.after_edit();
+    let report: Vec<_> =
+        changed.iter().map(|(name, file)| json!({"name": name, "file": file})).collect();
+    context.output.show(&report, |_| {
+        let line = |(name, file): &(&String, String)| {
+            let (place, file) = (
+                if action == Action::Remove { "from" } else { "in" },
+                output::shorten_paths(file, &config.locations),
+            );
+            format!(
+                "{} {action:?}d {} {place} {}.\n",
+                paint(GOOD, "✓"),
+                paint(BOLD, name),
+                output::inert(&file)
+            )
+        };
+        changed.iter().map(line).collect()
+    });
+    Ok(Verdict::Success)
+}

@@ -1,0 +1,167 @@
+//! What `init` changed, so that it can be undone.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::config::Locations;
+use crate::editor::Editor;
+use crate::files;
+use crate::problem::{Problem, Result};
+
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Backup {
+    version: u32,
+    files: Vec<Saved>,
+    #[serde(skip)]
+    pub path: PathBuf,
+}
+
+/// `None` stands for a file that does not exist.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    path: PathBuf,
+    before: Option<String>,
+    after: Option<String>,
+}
+
+impl Backup {
+    /// Saves the files as they are, before any of them is touched.
+    pub fn begin(locations: &Locations, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
+        let name =
+            humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "-");
+        let saved =
+            paths.into_iter().map(|path| Ok(Saved { before: content(&path)?, after: None, path }));
+        let backup = Self {
+            version: FORMAT_VERSION,
+            files: saved.collect::<Result<_>>()?,
+            path: folder(locations).join(name + ".json"),
+        };
+        backup.write().map(|()| backup)
+    }
+
+    /// Notes what the files have become. A backup of nothing is not kept.
+    pub fn finish(&mut self) -> Result<()> {
+        for saved in &mut self.files {
+            saved.after = content(&saved.path)?;
+        }
+        self.files.retain(|saved| saved.after != saved.before);
+        if self.files.is_empty() { self.delete() } else { self.write() }
+    }
+
+    pub fn latest(locations: &Locations) -> Result<Option<Self>> {
+        let paths = fs::read_dir(folder(locations))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let Some(path) = paths.filter(|path| path.extension().is_some_and(|it| it == "json")).max()
+        else {
+            return Ok(None);
+        };
+        let backup = files::read_versioned::<Self>(
+            &path,
+            FORMAT_VERSION,
+            "restore the files from it by hand",
+        )?;
+        Ok(backup.map(|backup| Self { path, ..backup }))
+    }
+
+    /// Puts back each file's bytes. In one that has changed since, as hosts' files do all the
+    /// time, only `init`'s own edits are reversed.
+    pub fn restore(&self) -> Result<Vec<&Path>> {
+        for Saved { path, before, after } in self.files.iter().rev() {
+            let now = content(path)?;
+            match before {
+                _ if now == *before => {}
+                // With no `after`, `init` was cut short.
+                Some(before) if now == *after || now.is_none() || after.is_none() => {
+                    files::replace(path, before.as_bytes())?
+                }
+                None if now == *after || after.is_none() => {
+                    fs::remove_file(path).map_err(|error| Problem::file("delete", path, error))?;
+                    let _ = path.parent().filter(|it| it.ends_with(".gateway")).map(fs::remove_dir);
+                }
+                // Lines in `.env` or `.gitignore` that nothing refers to do no harm.
+                _ if path.extension().is_none() => {}
+                _ => {
+                    let (before, after) =
+                        (Editor::new(path, before.clone())?, Editor::new(path, after.clone())?);
+                    let mut editor = Editor::open(path)?;
+                    reverse(
+                        &mut editor,
+                        &mut Vec::new(),
+                        Some(before.value()),
+                        Some(after.value()),
+                    )?;
+                    editor.save()?;
+                }
+            }
+        }
+        self.delete().map(|()| self.files.iter().map(|saved| &*saved.path).collect())
+    }
+
+    fn write(&self) -> Result<()> {
+        let bytes = serde_json::to_vec_pretty(self)
+            .map_err(|error| Problem::file("write", &self.path, error))?;
+        files::write_private(&self.path, &bytes)
+    }
+
+    fn delete(&self) -> Result<()> {
+        fs::remove_file(&self.path).map_err(|error| Problem::file("delete", &self.path, error))
+    }
+}
+
+/// Undoes the difference between `before` and `after`, wherever the user has not changed it again.
+fn reverse(
+    editor: &mut Editor,
+    keys: &mut Vec<String>,
+    before: Option<&Value>,
+    after: Option<&Value>,
+) -> Result<()> {
+    let now = editor.get(keys);
+    if before == after {
+        Ok(())
+    } else if now == after && !keys.is_empty() {
+        before
+            .map_or(Ok(()), |before| editor.set(keys, before))
+            .and_then(|()| if before.is_none() { editor.remove(keys) } else { Ok(()) })
+    } else if now.is_some_and(Value::is_object)
+        && after.is_some_and(|it| it.is_object() && it.get("command").or(it.get("url")).is_none())
+    {
+        let names = [before, after]
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object)
+            .flat_map(|it| it.keys());
+        for name in names.collect::<std::collections::BTreeSet<_>>() {
+            keys.push(name.clone());
+            reverse(
+                editor,
+                keys,
+                before.and_then(|it| it.get(name)),
+                after.and_then(|it| it.get(name)),
+            )?;
+            keys.pop();
+        }
+        Ok(())
+    } else {
+        Ok(())
+    }
+}
+
+fn content(path: &Path) -> Result<Option<String>> {
+    let text = files::read(path)?.map(String::from_utf8).transpose();
+    text.map_err(|_| {
+        Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
+    })
+}
+
+fn folder(locations: &Locations) -> PathBuf {
+    locations.state.join("backups")
+}

@@ -1,0 +1,239 @@
+//! From hosts' files to a plan: which servers to take, under what names, into which config.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::entry::{self, Converted};
+use super::{HostFile, Mount, package, permissions};
+use crate::config::{self, Level, Locations};
+use crate::editor;
+
+#[derive(Default)]
+pub struct Plan {
+    pub servers: Vec<Imported>,
+    pub skipped: Vec<Skipped>,
+}
+
+pub struct Imported {
+    pub name: String,
+    pub level: Level,
+    pub entry: Map<String, Value>,
+    /// The entries that it comes from. None for one that only switches another off.
+    pub origins: Vec<Origin>,
+    pub notes: Vec<String>,
+    /// The hosts' permission rules that will no longer match.
+    pub lapsing_rules: Vec<String>,
+    pub stays_in_host: bool,
+}
+
+pub struct Origin {
+    pub file: HostFile,
+    /// The keys that lead to the entry.
+    pub keys: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub name: String,
+    pub file: PathBuf,
+    pub reason: String,
+}
+
+impl Plan {
+    pub fn add_file(&mut self, file: &HostFile, content: &Value, locations: &Locations) {
+        if package::is_server_json(content) {
+            let name = content["name"].as_str().unwrap_or_default();
+            let origin = Origin { file: file.clone(), keys: Vec::new() };
+            return self.add(name, file.level, origin, package::convert(content), Vec::new());
+        }
+        let mut places = vec![(Vec::new(), file.level)];
+        if let Some(key) = &file.host.projects_key {
+            for (project, settings) in content[key].as_object().into_iter().flatten() {
+                if *project == locations.project.to_string_lossy() {
+                    places.push((vec![key.clone(), project.clone()], Level::Local));
+                } else {
+                    let names =
+                        editor::at(settings, file.host.layout(settings)).and_then(Value::as_object);
+                    let reason = format!("it belongs to {project}; run `gateway import` there");
+                    names
+                        .into_iter()
+                        .flat_map(Map::keys)
+                        .for_each(|name| self.skip(name, file, reason.clone()));
+                }
+            }
+        }
+        let rule_files = permissions::rule_files(file, content, locations);
+        for (within, level) in places {
+            let settings = editor::at(content, &within).unwrap_or(content);
+            let layout = file.host.layout(settings);
+            // A snippet, or a plugin's file, may be just the servers.
+            let is_bare = within.is_empty() && editor::at(settings, layout).is_none();
+            let (layout, servers) = if is_bare {
+                (&[][..], Some(settings))
+            } else {
+                (layout, editor::at(settings, layout))
+            };
+            for (name, theirs) in servers.and_then(Value::as_object).into_iter().flatten() {
+                if is_bare
+                    && theirs.get("command").or(theirs.get("url")).is_none_or(|it| !it.is_string())
+                {
+                    continue;
+                }
+                let rules = permissions::rules_about(file, &rule_files, name, theirs);
+                let converted = entry::convert(file, theirs).and_then(|mut converted| {
+                    deny(&mut converted.entry, rules.denied.into_iter().map(Value::from));
+                    let is_gateway = Mount::is_gateway(&converted.entry);
+                    if is_gateway { Err("it is the gateway itself".into()) } else { Ok(converted) }
+                });
+                let origin = Origin {
+                    file: file.clone(),
+                    keys: [&within, layout, std::slice::from_ref(name)].concat(),
+                };
+                self.add(name, level, origin, converted, rules.lapsing);
+            }
+            let off_lists = file
+                .host
+                .off_lists
+                .iter()
+                .filter_map(|keys| editor::at(settings, keys)?.as_array());
+            off_lists
+                .flatten()
+                .filter_map(Value::as_str)
+                .for_each(|name| self.switch_off(name, level, file));
+        }
+    }
+
+    /// The servers as they would be served here, with all levels merged.
+    pub fn merged(&self) -> Map<String, Value> {
+        let mut by_level: Vec<_> = self.servers.iter().collect();
+        by_level.sort_by_key(|server| server.level);
+        let mut merged = Map::new();
+        for Imported { name, entry, origins, .. } in by_level {
+            match merged.get_mut(name).and_then(Value::as_object_mut) {
+                Some(lower) if origins.is_empty() => lower.extend(entry.clone()),
+                _ => drop(merged.insert(name.clone(), entry.clone().into())),
+            }
+        }
+        merged
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        level: Level,
+        origin: Origin,
+        converted: Result<Converted, String>,
+        lapsing_rules: Vec<String>,
+    ) {
+        let checked = converted.and_then(|it| config::check_entry(&it.entry).map(|()| it));
+        let Converted { mut entry, notes, stays_in_host } = match checked {
+            Ok(converted) => converted,
+            Err(reason) => return self.skip(name, &origin.file, reason),
+        };
+        // The host took these from the project, but the user's config would take them from itself.
+        for key in ["cwd", "envFile"].into_iter().filter(|_| level == Level::User) {
+            if let Some(Value::String(path)) = entry.get_mut(key)
+                && std::path::Path::new(path).is_relative()
+                && !path.starts_with(['$', '~', '{'])
+            {
+                path.insert_str(0, "${workspaceFolder}/");
+            }
+        }
+        let is_twin = |other: &&mut Imported| {
+            other.level == level
+                && other.stays_in_host == stays_in_host
+                && config::launches_alike(&other.entry, &entry)
+                && other.origins.iter().all(|it| it.file.path != origin.file.path)
+        };
+        if let Some(twin) = self.servers.iter_mut().find(is_twin) {
+            // It is on if any host had it on, and what any host hid stays hidden.
+            if !entry.contains_key("enabled") {
+                twin.entry.shift_remove("enabled");
+            }
+            deny(
+                &mut twin.entry,
+                entry.get("denyTools").and_then(Value::as_array).into_iter().flatten().cloned(),
+            );
+            entry
+                .into_iter()
+                .filter(|(key, _)| key != "enabled")
+                .for_each(|(key, value)| _ = twin.entry.entry(key).or_insert(value));
+            twin.origins.push(origin);
+            twin.lapsing_rules.extend(lapsing_rules);
+            return;
+        }
+        let mut imported = Imported {
+            name: name.into(),
+            level,
+            entry,
+            origins: vec![origin],
+            notes,
+            lapsing_rules,
+            stays_in_host,
+        };
+        imported.rename_until(|name| {
+            self.servers.iter().all(|other| other.name != name || other.level != level)
+        });
+        self.servers.push(imported);
+    }
+
+    /// A list in a project's settings switches a user's server off for that project alone.
+    fn switch_off(&mut self, name: &str, level: Level, file: &HostFile) {
+        let is_named = |it: &&mut Imported| {
+            it.origins.iter().any(|it| {
+                std::ptr::eq(it.file.host, file.host) && it.keys.last().is_some_and(|it| it == name)
+            })
+        };
+        let Some(server) = self.servers.iter_mut().filter(is_named).max_by_key(|it| it.level)
+        else {
+            return;
+        };
+        if server.level >= level {
+            server.entry.insert("enabled".into(), false.into());
+        } else {
+            let (name, entry) =
+                (server.name.clone(), Map::from_iter([("enabled".into(), false.into())]));
+            let (origins, notes, lapsing_rules) = Default::default();
+            self.servers.push(Imported {
+                name,
+                level,
+                entry,
+                origins,
+                notes,
+                lapsing_rules,
+                stays_in_host: false,
+            });
+        }
+    }
+
+    fn skip(&mut self, name: &str, file: &HostFile, reason: String) {
+        self.skipped.push(Skipped { name: name.into(), file: file.path.clone(), reason });
+    }
+}
+
+impl Imported {
+    /// Numbers its name until that is free.
+    pub fn rename_until(&mut self, is_free: impl Fn(&str) -> bool) {
+        let candidates = std::iter::once(self.name.clone())
+            .chain((2..).map(|number| format!("{}-{number}", self.name)));
+        let name = { candidates }
+            .find(|name| !config::is_reserved(name) && is_free(name))
+            .expect("numbers do not run out");
+        if name != self.name {
+            self.notes.push(format!("renamed from `{}`, which is taken", self.name));
+            self.name = name;
+        }
+    }
+}
+
+fn deny(entry: &mut Map<String, Value>, tools: impl Iterator<Item = Value>) {
+    for tool in tools {
+        let denied = entry.entry("denyTools").or_insert(json!([])).as_array_mut();
+        denied
+            .into_iter()
+            .filter(|denied| !denied.contains(&tool))
+            .for_each(|denied| denied.push(tool.clone()));
+    }
+}
