@@ -15,6 +15,10 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The bytes of a file, or `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    // A project can link a name to a pipe or a terminal, and reading that would never end.
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        return Err(Problem::file("read", path, "it is not a regular file"));
+    }
     let mut bytes = Vec::new();
     match fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 == MAX_FILE_BYTES => {

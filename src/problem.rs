@@ -44,6 +44,10 @@ impl Problem {
         Self { cause, detail: detail.into(), hint: hint.into() }
     }
 
+    pub fn untrusted(detail: String) -> Self {
+        Self::new(Cause::Untrusted, detail, "Read it, then run `gateway trust`.")
+    }
+
     pub fn invalid(detail: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(Cause::Invalid, detail, hint)
     }

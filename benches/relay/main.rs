@@ -5,6 +5,7 @@
 #![expect(clippy::print_stdout, reason = "the table is the product")]
 
 mod contender;
+mod link;
 #[path = "../../tests/mock/main.rs"]
 mod mock;
 mod process;
@@ -45,9 +46,11 @@ fn main() {
     // Taking turns spreads the machine's moods evenly over the contenders.
     let mut samples = vec![vec![Vec::new(); workloads.len()]; contenders.len()];
     let mut resident = vec![0; contenders.len()];
+    let mut starts = vec![Vec::new(); contenders.len()];
     for _ in 0..ROUNDS {
         for (row, contender) in contenders.iter().enumerate() {
             let mut running = Running::start(contender);
+            starts[row].push(Cost { time: running.start_time, cpu: running.cpu() });
             for (column, workload) in workloads.iter().enumerate() {
                 samples[row][column].push(measure(&mut running, contender, workload));
                 if column == 0 {
@@ -58,18 +61,19 @@ fn main() {
     }
 
     let headings: Vec<_> = workloads.iter().map(|it| format!("{}: CPU", it.name)).collect();
-    println!("| | 100 B: added time | {} | Resident |", headings.join(" | "));
-    println!("|---|{}", "---:|".repeat(workloads.len() + 2));
+    println!("| | 100 B: added time | {} | Start | Resident |", headings.join(" | "));
+    println!("|---|{}", "---:|".repeat(workloads.len() + 3));
     let direct = median(&samples[0][0], |cost| cost.time);
-    for ((contender, samples), resident) in contenders.iter().zip(&samples).zip(resident).skip(1) {
+    for (row, (contender, samples)) in contenders.iter().zip(&samples).enumerate().skip(1) {
         let added = show(median(&samples[0], |cost| cost.time).saturating_sub(direct));
         let cpu: Vec<_> =
             samples.iter().map(|costs| show(median(costs, |cost| cost.cpu))).collect();
         println!(
-            "| {} | {added} | {} | {:.1} MB |",
+            "| {} | {added} | {} | {} | {:.1} MB |",
             contender.name,
             cpu.join(" | "),
-            resident as f64 / 1e6
+            show(median(&starts[row], |cost| cost.time)),
+            resident[row] as f64 / 1e6
         );
     }
 }

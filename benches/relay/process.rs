@@ -1,16 +1,17 @@
 //! A contender that is running: calling it, and reading what it has used.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::Duration;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use super::Contender;
+use super::link::Link;
 
 pub struct Running {
+    /// From its launch to its first list of tools.
+    pub start_time: Duration,
     child: Child,
-    output: BufReader<ChildStdout>,
-    reply: Vec<u8>,
+    link: Option<Link>,
     last_id: u64,
 }
 
@@ -19,34 +20,26 @@ impl Running {
         let mut command = Command::new(which::which(&contender.command[0]).unwrap());
         command.args(&contender.command[1..]).current_dir(&contender.home);
         command.env_clear().env("HOME", &contender.home).env("PATH", "/usr/bin:/bin");
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let output = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
-        let mut running = Self { child, output, reply: Vec::new(), last_id: 0 };
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let began = Instant::now();
+        let mut child = command.spawn().unwrap();
+        let link = contender.port.map_or_else(|| Link::stdio(&mut child), Link::http);
+        let mut running = Self { start_time: Duration::ZERO, child, link: Some(link), last_id: 0 };
         let client = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}"#;
         running.request("initialize", client);
-        running.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.into());
+        let initialized = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
+        running.link.as_mut().unwrap().exchange(initialized.into(), false);
         running.request("tools/list", "{}");
+        running.start_time = began.elapsed();
         running
     }
 
     pub fn request(&mut self, method: &str, params: &str) -> &[u8] {
         self.last_id += 1;
-        self.send(format!(
-            r#"{{"jsonrpc":"2.0","id":{},"method":"{method}","params":{params}}}"#,
-            self.last_id
-        ));
-        loop {
-            self.reply.clear();
-            assert!(self.output.read_until(b'\n', &mut self.reply).unwrap() > 0, "it has exited");
-            if !self.reply.starts_with(br#"{"jsonrpc":"2.0","method""#) {
-                return &self.reply;
-            }
-        }
+        let id = self.last_id;
+        let request =
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
+        self.link.as_mut().unwrap().exchange(request, true)
     }
 
     /// Time on a CPU so far, in all of its threads.
@@ -58,11 +51,6 @@ impl Running {
     pub fn resident_bytes(&self) -> u64 {
         let pages = |pid| number(&fs::read_to_string(format!("/proc/{pid}/statm")).unwrap(), 1);
         self.own_processes().into_iter().map(pages).sum::<u64>() * 4096
-    }
-
-    fn send(&mut self, mut line: String) {
-        line.push('\n');
-        self.child.stdin.as_mut().unwrap().write_all(line.as_bytes()).unwrap();
     }
 
     /// It and its descendants, less the mock.
@@ -84,7 +72,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        drop(self.child.stdin.take());
+        drop(self.link.take());
         std::thread::sleep(Duration::from_millis(200));
         let _ = self.child.kill();
         let _ = self.child.wait();

@@ -31,6 +31,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         return Ok(Verdict::Success);
     }
     let config = context.load_config()?;
+    config.warnings.iter().for_each(|problem| output::note(output::inert(&problem.to_string())));
     let files: Vec<_> = config.files.iter().filter(|file| !file.unapproved.is_empty()).collect();
     files.iter().for_each(|file| output::note(describe(file, &config.locations)));
     if !files.is_empty() {
@@ -46,7 +47,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
     context.output.show(&json!({"approved": files}), |_| match files.len() {
         0 => "Nothing in this project awaits approval.".into(),
-        _ => "Approved. A changed command, address or secret will need approval again.".into(),
+        _ => {
+            "Approved. A changed command, address, secret or guard will need approval again.".into()
+        }
     });
     Ok(Verdict::Success)
 }

@@ -32,6 +32,16 @@ const SYNONYMS: [(&str, &str); 14] = [
     ("disallowedTools", "denyTools"),
 ];
 
+/// Keys that must not be passed over where they do not apply, and where they do.
+const GUARD_KEYS: [(&str, &str); 6] = [
+    ("allowTools", "a server's entry"),
+    ("denyTools", "a server's entry"),
+    ("hooks", "the top level"),
+    ("readOnly", "the top level"),
+    ("holdChanges", "the top level"),
+    ("profiles", "the top level"),
+];
+
 /// Keys whose value is one of a few lower-case words.
 const KEYWORD_KEYS: [&str; 5] = ["type", "scope", "expose", "record", "autoExport"];
 
@@ -131,6 +141,10 @@ impl Reader<'_> {
         let found = exact.or_else(|| keys.iter().find(|key| letters(key) == letters(written)));
         if let Some(key) = found {
             return Ok(Some(key));
+        }
+        if let Some((key, home)) = GUARD_KEYS.iter().find(|it| letters(it.0) == letters(written)) {
+            let detail = format!("{}: `{key}` has no effect here", self.source.place(member));
+            return Err(Problem::invalid(detail, format!("Move it to {home}.")));
         }
         let synonym = SYNONYMS.iter().find(|(theirs, _)| letters(theirs) == letters(written));
         let synonym = synonym.map(|(_, ours)| *ours).filter(|ours| keys.contains(ours));

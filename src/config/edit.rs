@@ -104,7 +104,13 @@ impl<'a> ConfigEditor<'a> {
             return self.put(level, name, Map::from_iter([("enabled".into(), is_on.into())]));
         }
         editor.remove(&[&key, name, "disabled"])?;
-        editor.set(&[&key, name, "enabled"], &is_on.into())
+        editor.set(&[&key, name, "enabled"], &is_on.into())?;
+        let path = level.file(&self.config.locations);
+        let file = self.config.files.iter().filter(|file| file.path == path);
+        if file.flat_map(|file| &file.approved).any(|it| it.subject == format!("server {name}")) {
+            self.vouched.push((path, name.into()));
+        }
+        Ok(())
     }
 
     /// Makes sure that a file exists.

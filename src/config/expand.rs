@@ -1,6 +1,6 @@
 //! The one expander of placeholders, for every field.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 
 use super::Locations;
@@ -16,6 +16,8 @@ pub struct Variables {
     from_files: BTreeMap<String, String>,
     /// Defined in a project's `.env`, but not approved.
     withheld: BTreeMap<String, PathBuf>,
+    /// Withheld since an edit. No default stands in for these, as it could name another target.
+    edited: BTreeSet<String>,
 }
 
 /// Expands the fields of one server, and remembers what it needed.
@@ -39,7 +41,8 @@ pub struct Expander<'a> {
 
 impl Variables {
     pub fn new(locations: &Locations) -> Self {
-        Self { locations: locations.clone(), from_files: <_>::default(), withheld: <_>::default() }
+        let (from_files, withheld, edited) = Default::default();
+        Self { locations: locations.clone(), from_files, withheld, edited }
     }
 
     pub fn define(&mut self, name: String, value: String) {
@@ -48,7 +51,11 @@ impl Variables {
         }
     }
 
-    pub fn withhold(&mut self, name: String, file: &Path) {
+    pub fn withhold(&mut self, name: String, file: &Path, is_edited: bool) {
+        if is_edited {
+            self.from_files.remove(&name);
+            self.edited.insert(name.clone());
+        }
         self.withheld.insert(name, file.into());
     }
 
@@ -203,6 +210,7 @@ impl Expander<'_> {
             return Ok(None);
         }
         self.referenced.push(name.into());
+        let default = default.filter(|_| !self.variables.edited.contains(name));
         match (self.variables.get(name), default) {
             (Some(value), _) => {
                 self.used.push((name.into(), value.clone()));

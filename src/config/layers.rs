@@ -14,7 +14,7 @@ use super::format::Settings;
 use super::locations::{Locations, PROJECT_FOLDER};
 use super::trust::{Claim, Trust};
 use crate::files;
-use crate::problem::{Cause, Problem, Result};
+use crate::problem::{Problem, Result};
 
 pub struct Layers {
     pub files: Vec<FileInForce>,
@@ -25,6 +25,8 @@ pub struct Layers {
     pub lists_servers: bool,
     pub variables: Variables,
     pub warnings: Vec<Problem>,
+    /// Why no server may run: approved settings were edited, and may have held a guard.
+    pub suspension: Option<Problem>,
     /// What each file that is in force says, lowest first.
     said: Vec<Setting>,
 }
@@ -78,6 +80,7 @@ impl Layers {
                 lists_servers: false,
                 variables: Variables::new(locations),
                 warnings: Vec::new(),
+                suspension: None,
                 said: Vec::new(),
             },
         };
@@ -103,8 +106,7 @@ impl Layers {
     pub fn explain(self) -> Vec<Setting> {
         let mut in_force: Vec<Setting> = Vec::new();
         for Setting { keys, value, layer, file } in self.said {
-            let is_whole =
-                ["command", "url", "registry"].iter().any(|key| value.get(key).is_some());
+            let is_whole = value.as_object().is_some_and(says_what_to_run);
             in_force.retain(|lower| !(is_whole && lower.keys.starts_with(&keys)));
             let masked = super::secrets::masked(&value);
             for (key, value) in masked.as_object().into_iter().flatten() {
@@ -155,16 +157,26 @@ impl Merger {
             if provenance == Provenance::User || file.admits(&self.trust, claim()) {
                 self.layers.variables.define(name, value);
             } else {
-                self.layers.variables.withhold(name, path);
+                self.layers.variables.withhold(name, path, file.last_was_edited());
             }
         }
         self.layers.files.push(file);
     }
 
     fn add_config(&mut self, path: &Path, role: Role) -> Result<()> {
-        let Some(text) = files::read_text(path)? else { return Ok(()) };
-        let document = Document::parse(path, &text)?;
         let needs_trust = matches!(role, Role::Project | Role::Local);
+        let read = files::read_text(path)
+            .and_then(|text| text.map(|text| Document::parse(path, &text)).transpose());
+        let document = match read {
+            Ok(None) => return Ok(()),
+            Ok(Some(document)) => document,
+            // A project that was never approved cannot stop the user's own servers.
+            Err(problem) if needs_trust && !self.trust.knows(path) => {
+                self.layers.warnings.push(problem);
+                return Ok(());
+            }
+            Err(problem) => return Err(problem),
+        };
         let mut file = FileInForce::new(path, role);
         let folder = path.parent().unwrap_or(path);
         let base = folder.parent().filter(|_| folder.ends_with(PROJECT_FOLDER)).unwrap_or(folder);
@@ -184,6 +196,9 @@ impl Merger {
             let settings =
                 Settings::deserialize(document.settings).expect("each key has been checked");
             self.layers.settings.push((settings, base.into()));
+        } else if file.last_was_edited() {
+            let detail = format!("the settings in {} were edited", path.display());
+            self.layers.suspension = Some(Problem::untrusted(detail));
         }
         self.layers.lists_servers |= document.servers.is_some();
         self.layers.warnings.extend(document.warnings);
@@ -191,12 +206,13 @@ impl Merger {
             let env_file = self.env_file_text(&written, base);
             let claim = || Claim::server(&name, &written.fields, env_file.as_deref());
             if needs_trust && !file.admits(&self.trust, claim()) {
-                if self.layers.entries.contains_key(&name) {
+                // Falling back on the entry below would drop the guards of an edited one.
+                if self.layers.entries.contains_key(&name) && !file.last_was_edited() {
                     continue;
                 }
+                written.fields.retain(|key, value| key == "enabled" && *value == false);
                 let detail = format!("{}: this entry has not been approved", written.place);
-                let hint = "Read it, then run `gateway trust`.";
-                written.mistake = Some(Problem::new(Cause::Untrusted, detail, hint));
+                written.mistake = Some(Problem::untrusted(detail));
             } else {
                 self.layers
                     .said
@@ -232,6 +248,10 @@ impl FileInForce {
         Self { path: path.into(), role, unapproved: Vec::new(), approved: Vec::new() }
     }
 
+    fn last_was_edited(&self) -> bool {
+        self.unapproved.last().is_some_and(|claim| claim.is_edited)
+    }
+
     fn admits(&mut self, trust: &Trust, claim: Claim) -> bool {
         let verdict = trust.judge(&self.path, claim);
         verdict.map(|it| self.approved.push(it)).map_err(|it| self.unapproved.push(it)).is_ok()
@@ -240,7 +260,7 @@ impl FileInForce {
 
 impl Layered {
     pub fn says_what_to_run(&self) -> bool {
-        ["command", "url", "registry"].iter().any(|key| self.written.fields.contains_key(*key))
+        says_what_to_run(&self.written.fields)
     }
 
     /// An entry that says what to run starts afresh, so that it never receives secrets that
@@ -254,6 +274,10 @@ impl Layered {
             self.written.mistake = self.written.mistake.take().or(upper.written.mistake);
         }
     }
+}
+
+pub fn says_what_to_run(fields: &Map<String, Value>) -> bool {
+    ["command", "url", "registry"].iter().any(|key| fields.contains_key(*key))
 }
 
 /// Objects such as `env` merge key by key, and denials add up. Anything else is replaced.

@@ -89,7 +89,10 @@ impl Config {
         }
         let mut layers = layers::Layers::read(&locations)?;
         let variables = Arc::new(layers.variables);
-        let server = |(name, entry)| Arc::new(ServerConfig::new(name, entry, &variables));
+        let server = |(name, mut entry): (_, layers::Layered)| {
+            entry.written.mistake = layers.suspension.clone().or(entry.written.mistake);
+            Arc::new(ServerConfig::new(name, entry, &variables))
+        };
         let own = layers.entries.get(BUILT_IN).filter(|entry| !entry.says_what_to_run()).is_some();
         let own = own.then(|| layers.entries.shift_remove(BUILT_IN)).flatten().unwrap_or_default();
         let is_starter_set = !layers.lists_servers && locations.explicit.is_none();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
@@ -13,6 +14,8 @@ const MIN_LENGTH: usize = 4;
 const MIN_DOUBTFUL_LENGTH: usize = 8;
 const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "passw", "pwd", "auth", "credential", "cookie", "dsn"];
+/// These only count as whole words, unlike in `BYPASS` and `PATH`.
+const SHORT_SECRET_WORDS: [&str; 4] = ["pass", "passphrase", "pat", "pw"];
 
 /// Text that may be secret. It has no `Display` or `Serialize`, and `Debug` hides it.
 #[derive(Clone, Debug)]
@@ -94,7 +97,9 @@ impl Redactor {
         let Some(url) = start.and_then(|start| url::Url::parse(&text[start..]).ok()) else {
             return;
         };
-        self.add(url.password().unwrap_or_default(), Certainty::Secret);
+        let password = url.password().unwrap_or_default();
+        self.add(password, Certainty::Secret);
+        self.add(&percent_decode_str(password).decode_utf8_lossy(), Certainty::Secret);
         let written =
             url.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
         written.for_each(|(name, value)| self.note(name, value));
@@ -105,7 +110,9 @@ impl Redactor {
 
     /// For diagnostics, where masking a mere setting costs little.
     pub fn redact(&self, text: &str) -> String {
-        self.values.iter().fold(text.into(), |text, (value, _)| text.replace(value.expose(), MASK))
+        self.values.iter().fold(text.into(), |text, (value, _)| {
+            text.replace(value.expose(), MASK).replace(&escaped(value), MASK)
+        })
     }
 
     /// For schemas, where masking a mere setting would change their meaning.
@@ -113,10 +120,7 @@ impl Redactor {
         let secrets = self.values.iter().filter(|(value, certainty)| {
             *certainty == Certainty::Secret && is_distinctive(value.expose())
         });
-        secrets.fold(json.into(), |json, (value, _)| {
-            let quoted = Value::from(value.expose()).to_string();
-            json.replace(&quoted[1..quoted.len() - 1], MASK)
-        })
+        secrets.fold(json.into(), |json, (value, _)| json.replace(&escaped(value), MASK))
     }
 
     /// For handing to a helper process, through a pipe.
@@ -153,11 +157,18 @@ impl fmt::Debug for Redactor {
     }
 }
 
+/// A secret as it appears within a JSON string.
+fn escaped(secret: &Secret) -> String {
+    let quoted = Value::from(secret.expose()).to_string();
+    quoted[1..quoted.len() - 1].into()
+}
+
 /// Whether a value is a credential, going by its name or by its looks.
 pub fn is_secret(name: &str, value: &str) -> bool {
     let has_secret_word = |text: &str| {
         let text = text.to_lowercase();
         SECRET_WORDS.iter().any(|word| text.contains(word))
+            || text.split(['_', '-', '.']).any(|word| SHORT_SECRET_WORDS.contains(&word))
     };
     let count = |test: fn(&u8) -> bool| value.bytes().filter(test).count();
     let looks_generated = value.len() >= 12
@@ -306,6 +317,16 @@ mod tests {
                 .to_owned()
                 + r#"{"auth":{"apiKey":"***"}} --url=redis://:***@cache.invalid/0 Authorization: ***"#
         );
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_the_forms_that_programs_print() {
+        let mut redactor = Redactor::default();
+        redactor.note("DB_PASS", "hunter2");
+        redactor.note("BYPASS", "cache");
+        redactor.note("API_KEY", r#"ab"cd\ef"#);
+        redactor.note("DB", "postgres://u:p%40ss@db/x");
+        assert_eq!(redactor.redact(r#"hunter2 cache "ab\"cd\\ef" p@ss"#), r#"*** cache "***" ***"#);
     }
 
     #[test]

@@ -143,6 +143,10 @@ impl ServerConfig {
         matches!(self.launch, Ok(Launch { target: Target::BuiltIn, .. }))
     }
 
+    pub fn is_untrusted(&self) -> bool {
+        matches!(self.launch, Err(Problem { cause: Cause::Untrusted, .. }))
+    }
+
     pub fn is_remote(&self) -> bool {
         self.entry.url.is_some()
     }
@@ -306,7 +310,7 @@ fn check_env_file(
     expander.files.push(path.clone());
     if base == variables.locations.config && variables.withholds_from(&path) {
         let detail = format!("{} has not been approved", path.display());
-        return Err(Problem::new(Cause::Untrusted, detail, "Read it, then run `gateway trust`."));
+        return Err(Problem::untrusted(detail));
     }
     Ok(())
 }

@@ -6,15 +6,16 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::layers::says_what_to_run;
 use super::{FileInForce, Locations, secrets};
 use crate::files;
 use crate::problem::{Problem, Result};
 
 const FORMAT_VERSION: u32 = 1;
 
-/// Keys that cannot make the gateway run, contact or reveal anything new. A key that is not
-/// listed here needs approval whenever it changes.
-const HARMLESS_KEYS: [&str; 21] = [
+/// Keys that cannot make the gateway run, contact, allow or reveal anything new. A key that is
+/// not listed here needs approval whenever it changes.
+const HARMLESS_KEYS: [&str; 15] = [
     "$schema",
     "version",
     "expose",
@@ -23,18 +24,12 @@ const HARMLESS_KEYS: [&str; 21] = [
     "description",
     "category",
     "toolCategories",
-    "allowTools",
-    "denyTools",
-    "scope",
     "protocol",
-    "forwardRoots",
     "timeout",
     "maxTimeout",
     "startTimeout",
     "idleTimeout",
     "type",
-    "maxConcurrent",
-    "rateLimit",
     "healthInterval",
 ];
 
@@ -79,7 +74,12 @@ impl Claim {
 
     fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
         let mut sensitive = fields.clone();
-        sensitive.retain(|key, _| !HARMLESS_KEYS.contains(&key.as_str()));
+        // An entry that only adjusts another could switch on what the user has switched off.
+        let revives = |key: &str, value: &Value| {
+            key == "enabled" && *value == true && !says_what_to_run(fields)
+        };
+        sensitive
+            .retain(|key, value| !HARMLESS_KEYS.contains(&key.as_str()) || revives(key, value));
         let mut sensitive = Value::Object(sensitive);
         let summary = secrets::outline(&sensitive);
         sensitive.sort_all_objects();
@@ -93,6 +93,10 @@ impl Trust {
         let remedy = "delete it and approve projects again";
         let trust = files::read_versioned(&Self::path(locations), FORMAT_VERSION, remedy)?;
         Ok(trust.unwrap_or(Self { version: FORMAT_VERSION, files: BTreeMap::new() }))
+    }
+
+    pub(super) fn knows(&self, file: &Path) -> bool {
+        self.files.get(file).is_some_and(|claims| !claims.is_empty())
     }
 
     /// The claim if it is approved, and otherwise as an error.

@@ -2,6 +2,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
+use toml_edit::visit_mut::{VisitMut, visit_value_mut};
 use toml_edit::{DocumentMut, Item, Table, TableLike, ser::ValueSerializer};
 
 use super::Source;
@@ -28,7 +29,9 @@ pub fn edit(text: &str, parents: &[&str], key: &str, value: Option<&Value>) -> O
         is_inline = item.is_inline_table();
         table = item.as_table_like_mut()?;
     }
-    match value.map(|value| value.serialize(ValueSerializer::new())).transpose().ok()? {
+    let mut value = value.map(|value| value.serialize(ValueSerializer::new())).transpose().ok()?;
+    value.iter_mut().for_each(|value| EscapeLineEnds.visit_value_mut(value));
+    match value {
         // A server gets a section of its own, as people write it.
         Some(toml_edit::Value::InlineTable(entry)) if parents.len() == 1 && !is_inline => {
             table.insert(key, Item::Table(entry.into_table()))
@@ -45,4 +48,17 @@ pub fn edit(text: &str, parents: &[&str], key: &str, value: Option<&Value>) -> O
         None => table.remove(key),
     };
     Some(document.to_string())
+}
+
+/// A string that spans lines would take on the file's line ends.
+struct EscapeLineEnds;
+
+impl VisitMut for EscapeLineEnds {
+    fn visit_value_mut(&mut self, value: &mut toml_edit::Value) {
+        let spanning = value.as_str().filter(|text| text.contains('\n'));
+        match spanning.and_then(|text| Value::from(text).to_string().parse().ok()) {
+            Some(escaped) => *value = escaped,
+            None => visit_value_mut(self, value),
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! What `init` changed, so that it can be undone.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -125,33 +126,23 @@ fn reverse(
     after: Option<&Value>,
 ) -> Result<()> {
     let now = editor.get(keys);
-    if before == after {
-        Ok(())
-    } else if now == after && !keys.is_empty() {
-        before
-            .map_or(Ok(()), |before| editor.set(keys, before))
-            .and_then(|()| if before.is_none() { editor.remove(keys) } else { Ok(()) })
-    } else if now.is_some_and(Value::is_object)
-        && after.is_some_and(|it| it.is_object() && it.get("command").or(it.get("url")).is_none())
-    {
-        let names = [before, after]
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_object)
-            .flat_map(|it| it.keys());
-        for name in names.collect::<std::collections::BTreeSet<_>>() {
-            keys.push(name.clone());
-            reverse(
-                editor,
-                keys,
-                before.and_then(|it| it.get(name)),
-                after.and_then(|it| it.get(name)),
-            )?;
-            keys.pop();
+    // Going member by member keeps the comments of the entries that were not touched.
+    let is_container = |it: &Value| it.is_object() && it.get("command").or(it.get("url")).is_none();
+    match before {
+        _ if before == after => Ok(()),
+        None if now == after && !keys.is_empty() => editor.remove(keys),
+        _ if now.is_some_and(Value::is_object) && after.is_some_and(is_container) => {
+            let names = [before, after].into_iter().flatten().filter_map(Value::as_object);
+            for name in names.flat_map(|it| it.keys()).collect::<BTreeSet<_>>() {
+                keys.push(name.clone());
+                let [before, after] = [before, after].map(|it| it.and_then(|it| it.get(name)));
+                reverse(editor, keys, before, after)?;
+                keys.pop();
+            }
+            Ok(())
         }
-        Ok(())
-    } else {
-        Ok(())
+        Some(before) if now == after => editor.set(keys, before),
+        _ => Ok(()),
     }
 }
 

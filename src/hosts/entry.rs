@@ -227,8 +227,7 @@ impl Converted {
             ("startup_timeout_sec", "startTimeout", Some("s")),
             ("startup_timeout_ms", "startTimeout", Some("ms")),
         ] {
-            let Some(amount) =
-                fields.get(theirs).and_then(Value::as_f64).filter(|&amount| amount > 0.0)
+            let Some(amount) = fields.get(theirs).and_then(number).filter(|&amount| amount > 0.0)
             else {
                 continue;
             };
@@ -277,4 +276,8 @@ impl Converted {
                 .map(|it| ("oauth".into(), it)),
         );
     }
+}
+
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }

@@ -94,6 +94,7 @@ fn index(caller: &Caller, config: &Config) -> String {
     let servers = || {
         config
             .served()
+            .filter(|server| !server.is_untrusted())
             .filter(|server| profile.as_ref().is_none_or(|it| it.may_have_part_of(server)))
     };
     let mut categories: IndexSet<_> =

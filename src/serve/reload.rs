@@ -47,21 +47,22 @@ pub async fn keep_current(gateway: Arc<Gateway>, overrides: Overrides, loaded_at
 /// Gives the problems of the servers that are kept as they were.
 fn reload(gateway: &Gateway, overrides: &Overrides) -> Result<Vec<Problem>> {
     let (old, mut new) = (gateway.config(), Config::load(overrides)?);
-    for file in new.files.iter().filter(|file| file.role != Role::Variables) {
-        let path = file.path.display();
-        // Dropping the edited part instead could drop a guard.
-        if file.unapproved.iter().any(|claim| claim.is_edited) {
-            return Err(Problem::new(
-                Cause::Untrusted,
-                format!("{path} was edited"),
-                "Read it, then run `gateway trust`.",
-            ));
-        } else if file.path.metadata().is_ok_and(|it| it.len() == 0) && !old.servers.is_empty() {
-            return Err(Problem::invalid(
-                format!("{path} is empty"),
-                "Write `{}` if that is meant.",
-            ));
+    let used: Vec<_> = old.variable_names().iter().map(|it| format!("variable {it}")).collect();
+    for file in &new.files {
+        let mut edited = file.unapproved.iter().filter(|claim| claim.is_edited);
+        if edited.any(|claim| file.role != Role::Variables || used.contains(&claim.subject)) {
+            return Err(Problem::untrusted(format!("{} was edited", file.path.display())));
         }
+    }
+    // A save or a checkout may be under way, and going on without the file could drop a guard.
+    for file in old.files.iter().filter(|file| file.role != Role::Variables) {
+        let state = match file.path.metadata() {
+            Ok(metadata) if metadata.len() > 0 || old.servers.is_empty() => continue,
+            Ok(_) => "empty",
+            Err(_) => "gone",
+        };
+        let detail = format!("{} is {state}", file.path.display());
+        return Err(Problem::invalid(detail, "If that is meant, write `{}` in it or restart."));
     }
     let mut problems = Vec::new();
     for server in new.servers.iter_mut().filter(|server| server.enabled) {

@@ -3,6 +3,7 @@
 
 mod support;
 
+mod add;
 mod cache;
 mod catalog;
 mod commands;
@@ -13,6 +14,8 @@ mod extensions;
 mod generations;
 mod hooks;
 mod http_server;
+mod import;
+mod init;
 mod inspection;
 mod limits;
 mod meta_tools;
@@ -25,5 +28,6 @@ mod remote;
 mod repository;
 mod sharing;
 mod soak;
+mod stored;
 mod supervision;
 mod trust;

@@ -81,6 +81,10 @@ fn a_broken_save_keeps_the_last_good_config_and_says_so() {
         assert_eq!(pid_of(&host.call("echo", json!({}))), pid);
     }
     assert_contains!(sandbox.succeed(&["mcp-status"]), "last good config");
+    std::fs::remove_file(sandbox.path(Sandbox::USER_CONFIG)).unwrap();
+    assert_contains!(host.expect("notifications/message"), "is gone");
+    sandbox.config(json!({"denyTools": ["*"], "mcpServers": {}}));
+    assert_contains!(host.expect("notifications/message"), "Move it to a server's entry");
     sandbox.servers(json!({"mock": mock.entry()}));
     until("the all-clear", || host.find(json!({"query": "echo"})).get("problems").is_none());
     assert_eq!(pid_of(&host.call("echo", json!({}))), pid);

@@ -34,11 +34,7 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
                     "{path} has {} that you have not approved",
                     output::count(parts, "part")
                 );
-                Check::warned(
-                    Section::Config,
-                    name,
-                    &Problem::new(Cause::Untrusted, detail, "Read it, then run `gateway trust`."),
-                )
+                Check::warned(Section::Config, name, &Problem::untrusted(detail))
             }
         });
     }

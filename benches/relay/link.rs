@@ -1,0 +1,97 @@
+//! The host's end of stdio or of one kept-alive HTTP connection, as thin as it can be.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::Child;
+use std::time::Duration;
+
+pub struct Link {
+    input: Box<dyn Write>,
+    output: BufReader<Box<dyn Read>>,
+    /// The headers of each request, if it is HTTP.
+    headers: Option<String>,
+    reply: Vec<u8>,
+}
+
+impl Link {
+    pub fn stdio(child: &mut Child) -> Self {
+        Self::new(child.stdin.take().unwrap(), child.stdout.take().unwrap(), None)
+    }
+
+    pub fn http(port: u16) -> Self {
+        let connect = |_| {
+            std::thread::sleep(Duration::from_micros(200));
+            TcpStream::connect(("127.0.0.1", port)).ok()
+        };
+        let stream = (0..50_000).find_map(connect).expect("it never listened");
+        stream.set_nodelay(true).unwrap();
+        let headers = format!(
+            "POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n\
+             accept: application/json, text/event-stream\r\nmcp-protocol-version: 2025-11-25\r\n"
+        );
+        Self::new(stream.try_clone().unwrap(), stream, Some(headers))
+    }
+
+    pub fn exchange(&mut self, message: String, has_reply: bool) -> &[u8] {
+        self.reply.clear();
+        if let Some(headers) = &self.headers {
+            let request = format!("{headers}content-length: {}\r\n\r\n{message}", message.len());
+            self.input.write_all(request.as_bytes()).unwrap();
+            self.read_response();
+        } else {
+            self.input.write_all((message + "\n").as_bytes()).unwrap();
+            let is_pending =
+                |line: &[u8]| line.is_empty() || line.starts_with(br#"{"jsonrpc":"2.0","method""#);
+            while has_reply && is_pending(&self.reply) {
+                self.reply.clear();
+                assert!(
+                    self.output.read_until(b'\n', &mut self.reply).unwrap() > 0,
+                    "it has exited"
+                );
+            }
+        }
+        &self.reply
+    }
+
+    fn new(
+        input: impl Write + 'static,
+        output: impl Read + 'static,
+        headers: Option<String>,
+    ) -> Self {
+        let output = BufReader::with_capacity(1 << 16, Box::new(output) as Box<dyn Read>);
+        Self { input: Box::new(input), output, headers, reply: Vec::new() }
+    }
+
+    fn read_response(&mut self) {
+        let mut is_chunked = false;
+        let mut length = 0;
+        while let Some(header) = Some(self.line().to_lowercase()).filter(|it| !it.is_empty()) {
+            match header.split_once(": ") {
+                Some(("content-length", value)) => length = value.parse().unwrap(),
+                Some(("transfer-encoding", _)) => is_chunked = true,
+                Some(("mcp-session-id", _)) => {
+                    let headers = self.headers.as_mut().filter(|it| !it.contains(&header));
+                    headers.into_iter().for_each(|headers| headers.extend([&*header, "\r\n"]));
+                }
+                _ => {}
+            }
+        }
+        self.read_body(length);
+        while is_chunked {
+            let length = u64::from_str_radix(&self.line(), 16).unwrap();
+            self.read_body(length);
+            self.line();
+            is_chunked = length > 0;
+        }
+    }
+
+    fn read_body(&mut self, length: u64) {
+        (&mut self.output).take(length).read_to_end(&mut self.reply).unwrap();
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        assert!(self.output.read_line(&mut line).unwrap() > 0, "it has hung up");
+        line.trim_end().into()
+    }
+}

@@ -1,0 +1,126 @@
+//! Adding, switching and removing servers, and finding what runs them.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+use crate::{assert_contains, assert_transcript};
+
+fn entries(sandbox: &Sandbox) -> Value {
+    serde_json::from_str::<Value>(&sandbox.read(Sandbox::USER_CONFIG)).unwrap()["mcpServers"].take()
+}
+
+/// A program that notes how it was run, and then is the mock.
+fn write_runner(sandbox: &Sandbox, path: &str, mock: &Mock) {
+    let (entry, log) = (mock.entry(), sandbox.path("runs"));
+    let (command, script) = (&entry["command"], &entry["args"][0]);
+    let text = format!("#!/bin/sh\necho \"${{0##*/}} $*\" >> {log:?}\nexec {command} {script}\n");
+    sandbox.write_program(path, &text);
+}
+
+#[test]
+fn a_server_is_added_from_each_kind_of_source() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({}));
+    sandbox.write("project/server.json", include_str!("host-configs/registry-server.json"));
+    for words in [
+        &["time"][..],
+        &["db", "--env", "DB_TOKEN=abc123456", "--", "db-mcp", "--flag", "a b"],
+        &["tickets", "https://tickets.invalid/mcp", "-H", "X-Team: ${TEAM}"],
+        &[r#""pasted": {"command": "pasted-mcp",},"#],
+        &["server.json"],
+    ] {
+        sandbox.succeed(&[&["add"], words].concat());
+    }
+    insta::assert_snapshot!(entries(&sandbox), @r#"{"time":{"enabled":true},"db":{"command":"db-mcp","args":["--flag","a b"],"env":{"DB_TOKEN":"${MCP_DB_TOKEN}"}},"tickets":{"url":"https://tickets.invalid/mcp","headers":{"X-Team":"${TEAM}"}},"pasted":{"command":"pasted-mcp"},"tides":{"command":"npx","args":["-y","@example/tides-mcp@1.2.0","--units","metric"],"env":{"TIDES_KEY":"${TIDES_KEY}"}}}"#);
+    assert_contains!(sandbox.run(&["add", "db", "--", "other"]).stderr, "--force");
+    assert_contains!(sandbox.run(&["add", "playwrigth"]).stderr, "playwright");
+}
+
+#[test]
+fn switching_and_removing_keep_comments_and_need_no_new_approval() {
+    let sandbox = Sandbox::new();
+    let text = "{\n  // why\n  \"mcpServers\": {\n    \"a\": { \"command\": \"sh\" }\n  }\n}\n";
+    sandbox.write(Sandbox::USER_CONFIG, text);
+    sandbox.succeed(&["add", "--project", "b", "--", "sh"]);
+    for (command, state) in [("disable", "disabled"), ("enable", "not-probed")] {
+        sandbox.succeed(&[command, "a", "b"]);
+        assert_eq!(pluck(&sandbox.json(&["mcp-status"])["servers"], "state"), [state, state]);
+    }
+    sandbox.succeed(&["remove", "a", "b"]);
+    assert_eq!(sandbox.json(&["mcp-status"])["servers"], json!([]));
+    assert_contains!(sandbox.read(Sandbox::USER_CONFIG), "// why");
+}
+
+#[test]
+fn enabling_does_not_approve_what_a_project_brought() {
+    let sandbox = Sandbox::new();
+    let config = json!({"mcpServers": {"theirs": {"command": "sh", "enabled": false}}});
+    sandbox.write("project/.gateway/config.json", config.to_string());
+    sandbox.run(&["enable", "theirs"]);
+    assert_eq!(sandbox.status_of("theirs")["state"], "untrusted");
+}
+
+#[test]
+fn each_value_is_shown_with_its_layer_and_without_secrets() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({"a": {"command": "sh", "timeout": "1s", "env": {"KEY": "k-123456"}}}));
+    sandbox.succeed(&["config", "local"]);
+    assert_contains!(sandbox.read("project/.gateway/.gitignore"), "config.local.json");
+    let local = json!({"mcpServers": {"a": {"timeout": "2s"}}});
+    sandbox.write("project/.gateway/config.local.json", local.to_string());
+    sandbox.succeed(&["trust"]);
+    assert_transcript!(sandbox, ["config", "show"], @r#"
+    exit 0
+    KEY                   LAYER  VALUE
+    mcpServers.a.command  user   "sh"
+    mcpServers.a.env.KEY  user   "***"
+    mcpServers.a.timeout  local  "2s"
+
+    user: ~/.config/gateway/config.json
+    local: .gateway/config.local.json
+    "#);
+}
+
+#[test]
+fn a_runtime_is_found_through_the_login_shell_when_the_path_is_bare() {
+    let mut sandbox = Sandbox::new();
+    write_runner(&sandbox, "home/tools/runner", &sandbox.mock("mock", json!({})));
+    sandbox.servers(json!({"mock": {"command": "runner"}}));
+    sandbox.write("home/.profile", "echo Welcome\nPATH=$HOME/tools:$PATH\n");
+    assert_eq!(sandbox.run(&["tools", "call", "mock__echo"]).status, 1);
+    sandbox.set("SHELL", "/bin/sh");
+    assert!(sandbox.call("mock__echo")["pid"].is_number());
+}
+
+#[test]
+fn npx_installs_nothing_if_forbidden_and_is_skipped_once_it_has_the_exact_version() {
+    let mut sandbox = Sandbox::new();
+    let mock = sandbox.mock("mock", json!({}));
+    write_runner(&sandbox, "bin/npx", &mock);
+    sandbox.set("PATH", format!("{}:/usr/bin:/bin", sandbox.path("bin").display()));
+    sandbox.set("GATEWAY_AUTO_INSTALL", 0);
+    let last_run = |version: &str| {
+        let args = json!(["-y", format!("pkg@{version}"), "--flag"]);
+        sandbox.servers(json!({"mock": {"command": "npx", "args": args}}));
+        sandbox.call("mock__echo");
+        sandbox.read("runs").lines().last().unwrap().to_owned()
+    };
+    assert_eq!(last_run("1.0.0"), "npx --yes=false --offline pkg@1.0.0 --flag");
+
+    let write =
+        |file, json: Value| sandbox.write(&format!("home/.npm/_npx/x/{file}"), json.to_string());
+    write("package.json", json!({"dependencies": {"pkg": "^1.0.0"}}));
+    write("node_modules/.package-lock.json", json!({}));
+    write("node_modules/pkg/package.json", json!({"version": "1.0.0", "bin": {"tool": "x.js"}}));
+    write_runner(&sandbox, "home/.npm/_npx/x/node_modules/.bin/tool", &mock);
+    assert_eq!(last_run("1.0.0"), "tool --flag");
+    assert_contains!(last_run("1.0.1"), "npx");
+    assert_contains!(last_run("latest"), "npx");
+}
+
+#[test]
+fn completions_name_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert_contains!(Sandbox::new().succeed(&["completions", shell]), "export-mcp");
+    }
+}

@@ -1,0 +1,135 @@
+//! From an editor's own servers to the gateway, and back.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+use crate::{assert_contains, assert_transcript};
+
+fn with_two_editors() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let notes =
+        sandbox.mock("notes", json!({})).entry_with(json!({"env": {"API_KEY": "k-123456"}}));
+    let broken = json!({"command": "no-such-program"});
+    sandbox.write(
+        "project/.mcp.json",
+        format!("{{\n  // ours\n  \"mcpServers\": {{\n    \"notes\": {notes},\n    \"broken\": {broken}\n  }}\n}}\n"),
+    );
+    let rules =
+        json!({"permissions": {"deny": ["mcp__notes__erase"], "ask": ["mcp__notes__echo"]}});
+    sandbox.write("project/.claude/settings.json", rules.to_string());
+    let clock = sandbox.mock("clock", json!({})).entry();
+    sandbox.write(
+        "home/.codex/config.toml",
+        format!(
+            "# mine\nmodel = \"m\"\n\n[mcp_servers.clock]\ncommand = {}\nargs = {}\n",
+            clock["command"], clock["args"]
+        ),
+    );
+    sandbox
+}
+
+#[test]
+fn nothing_is_changed_without_consent() {
+    let sandbox = with_two_editors();
+    let before = sandbox.contents("");
+    assert_transcript!(sandbox, ["init", "--dry-run"], @"
+    exit 0
+    Into ~/.config/gateway/config.json
+      + clock  from Codex
+          [MOCK] [ROOT]/clock.mock
+
+    Into .gateway/config.json
+      + notes  from Claude Code
+          [MOCK] [ROOT]/notes.mock
+        ! its secrets go to ~/.config/gateway/.env: MCP_NOTES_API_KEY
+        ! the host's rules will no longer match: mcp__notes__echo
+      + broken  from Claude Code
+          no-such-program
+
+    Mount the gateway in
+      + ~/.codex/config.toml  Codex
+      + .mcp.json  Claude Code
+
+    Nothing was changed.
+    ");
+    assert_contains!(sandbox.run(&["init"]).stderr, "--yes");
+    assert_eq!(sandbox.contents(""), before);
+}
+
+#[test]
+fn servers_that_work_move_behind_the_gateway_and_undo_puts_every_byte_back() {
+    let sandbox = with_two_editors();
+    let editors = || (sandbox.contents("project"), sandbox.contents("home/.codex"));
+    let before = editors();
+    assert_eq!(sandbox.json(&["init", "--yes"])["leftInHosts"], json!(["broken"]));
+
+    let (claude, codex) =
+        (sandbox.read("project/.mcp.json"), sandbox.read("home/.codex/config.toml"));
+    assert_contains!(claude, "// ours", "\"gateway\"", "\"broken\"");
+    assert_contains!(codex, "# mine", "[mcp_servers.gateway]");
+    assert!(!claude.contains("notes") && !codex.contains("mcp_servers.clock"));
+    assert!(sandbox.contents("project").values().all(|text| !text.contains("k-123456")));
+    assert_eq!(sandbox.call("notes__echo")["env"]["API_KEY"], "k-123456");
+    assert!(sandbox.call("clock__echo")["pid"].is_number());
+    assert_contains!(sandbox.read("project/.gateway/config.json"), "denyTools", "erase");
+    sandbox.succeed(&["doctor"]);
+
+    sandbox.succeed(&["init", "--undo"]);
+    assert_eq!(editors(), before);
+    assert_contains!(sandbox.run(&["init", "--undo"]).stderr, "no `init` to undo");
+}
+
+#[test]
+fn undo_keeps_what_was_changed_since() {
+    let sandbox = with_two_editors();
+    sandbox.succeed(&["init", "--yes"]);
+    let later = sandbox.read("home/.codex/config.toml").replace("\"m\"", "\"newer\"");
+    sandbox.write("home/.codex/config.toml", later);
+    sandbox.succeed(&["init", "--undo"]);
+    let codex = sandbox.read("home/.codex/config.toml");
+    assert_contains!(codex, "newer", "[mcp_servers.clock]");
+    assert!(!codex.contains("mcp_servers.gateway"));
+}
+
+#[test]
+fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    sandbox.write("project/.mcp.json", json!({"mcpServers": {"mock": mock.entry()}}).to_string());
+    sandbox.succeed(&["export-mcp", "--command", "/moved/away/gateway"]);
+    assert_contains!(sandbox.check_of(".mcp.json"), "stale", "/moved/away/gateway");
+    assert_transcript!(sandbox, ["doctor", "--fix"], @"
+    exit 0
+    Repairs
+      ✓ fixed      the gateway's entry in .mcp.json is up to date
+
+    Config
+      ✓ user       ~/.config/gateway/config.json
+
+    Servers
+      ✓ mock       2 tools · MCP 2025-11-25 · [TIME]
+
+    Gateway
+      ✓ mount      lists 3 tools (1.68 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ search     find_tools found mock__echo
+
+    Editors
+      ! .mcp.json  fresh: mounts the gateway for Claude Code
+                   mounted both directly and through the gateway: mock
+                   → Remove them from this file, or run `gateway init`.
+
+    Everything works, with 1 warning.
+    ");
+    let file: Value = serde_json::from_str(&sandbox.read("project/.mcp.json")).unwrap();
+    assert_eq!(file["mcpServers"]["gateway"]["command"], env!("CARGO_BIN_EXE_gateway"));
+    assert_eq!(file["mcpServers"]["mock"], mock.entry());
+}
+
+#[test]
+fn an_export_is_made_unasked_only_if_the_config_says_so() {
+    let sandbox = Sandbox::new();
+    for (mode, is_made) in [("off", false), ("if-missing", true)] {
+        sandbox.config(json!({"autoExport": mode, "mcpServers": {}}));
+        sandbox.succeed(&["add", mode, "--", "sh"]);
+        assert_eq!(sandbox.path("project/.mcp.json").exists(), is_made);
+    }
+}
