@@ -227,7 +227,9 @@ impl Session {
                 }
             }
             "notifications/initialized" | "notifications/progress" => {}
-            _ => self.host.broadcast(notification),
+            method if method.starts_with("notifications/") => self.host.broadcast(notification),
+            // A lenient server would run a request that has no id, and nothing has checked it.
+            _ => {}
         }
     }
 

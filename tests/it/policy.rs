@@ -189,3 +189,14 @@ fn a_changed_definition_is_shown_and_can_be_held_until_it_is_approved() {
     assert_eq!(sandbox.call("described")["tool"], "described");
     assert_eq!(pluck(&sandbox.json(&["tools", "diff"]), "name"), ["mock__described"]);
 }
+
+#[test]
+fn a_call_without_an_id_reaches_no_server() {
+    let (sandbox, mock) = Sandbox::with_entry(json!({}), json!({"denyTools": ["write"]}));
+    let mut host = sandbox.host();
+    host.call("mock__echo", json!({}));
+    host.notify("tools/call", json!({"name": "write"}));
+    host.notify("notifications/acme", json!({}));
+    mock.wait_for("notifications/acme");
+    assert_eq!(mock.received("tools/call").len(), 1);
+}
