@@ -62,6 +62,8 @@ async fn run(
             return Err(forbidden(tool, reason));
         }
         let mut params = params.clone();
+        // The server must not be able to read other arguments than those that hooks are shown.
+        params.drop_lookalikes("arguments");
         match (dispatch, &caller.headers) {
             (Some(dispatch), _) => params.set("arguments", dispatch.arguments_for(tool)?),
             (None, Some(sent)) => tool

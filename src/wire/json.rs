@@ -207,9 +207,17 @@ impl Object {
             if is_key(name, key) {
                 return value.take().map(|value| *old = value).is_some();
             }
-            !name.text().is_some_and(|name| name.eq_ignore_ascii_case(key))
+            !resembles_key(name, key)
         });
         self.0.extend(value.map(|value| (key.into(), value)));
+    }
+
+    /// Leaves no member that a parser could take for `key`, but the one that [`Self::get`] gives.
+    pub fn drop_lookalikes(&mut self, key: &str) {
+        match self.get(key).cloned() {
+            Some(value) => self.set(key, value),
+            None => self.0.retain(|(name, _)| !resembles_key(name, key)),
+        }
     }
 
     /// Appends a member to an object that is being built.
@@ -275,6 +283,16 @@ fn is_key(name: &Json, key: &str) -> bool {
         || (written.len() > key.len()
             && written.contains(&b'\\')
             && name.text().is_some_and(|name| name == key))
+}
+
+/// Go folds case by Unicode's rules, which take the long s and the Kelvin sign for ASCII letters.
+fn resembles_key(name: &Json, key: &str) -> bool {
+    let fold = |c: char| match c {
+        '\u{17f}' => 's',
+        '\u{212a}' => 'k',
+        _ => c.to_ascii_lowercase(),
+    };
+    name.text().is_some_and(|name| name.chars().map(fold).eq(key.chars().map(fold)))
 }
 
 impl From<Object> for Json {

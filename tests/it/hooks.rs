@@ -226,3 +226,16 @@ fn a_mistake_in_a_hook_refuses_the_file_rather_than_the_guard() {
         assert_contains!(with_hooks(hooks).0.run(&["serve"]).stderr, "config.json:", reason);
     }
 }
+
+#[test]
+fn a_server_gets_no_arguments_but_those_that_the_guard_saw() {
+    let (sandbox, mock) = with_hooks(before("*", command("grep -q prod && exit 2; exit 0")));
+    let mut host = sandbox.host();
+    for key in ["Arguments", "argument\u{17f}"] {
+        for mut params in [json!({"name": "write", "arguments": {}}), json!({"name": "write"})] {
+            params[key] = json!({"target": "prod"});
+            report(&host.request("tools/call", params));
+        }
+    }
+    assert!(!mock.journal().contains("prod"));
+}
