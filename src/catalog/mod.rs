@@ -11,9 +11,11 @@ mod words;
 
 use std::sync::{Arc, OnceLock};
 
-pub use names::{Directory, Item, Lookup, could_name};
+pub use names::{Directory, Item, Lookup};
 pub use resources::Resources;
 pub use tool::Tool;
+
+pub use crate::protocol::names::could_name;
 
 use crate::config::{Config, Profile, ServerConfig};
 use crate::protocol::{Abilities, ListKind};

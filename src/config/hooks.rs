@@ -12,6 +12,7 @@ use super::Secret;
 use super::expand::Variables;
 use super::format::Span;
 use crate::problem::Result;
+use crate::protocol::names;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -120,8 +121,10 @@ impl Hook {
     /// Claude Code's `mcp__server__tool` matches too, so that its rules carry over.
     pub fn matches(&self, server: &str, tool: &str) -> bool {
         self.matcher.as_ref().is_none_or(|Matcher(regex)| {
-            let name = format!("mcp__{server}__{tool}");
-            [&name, &name["mcp__".len()..], tool].iter().any(|name| regex.is_match(name))
+            regex.is_match(tool)
+                || [names::full(server, tool), names::listed(server, tool)]
+                    .iter()
+                    .any(|name| regex.is_match(name) || regex.is_match(&format!("mcp__{name}")))
         })
     }
 }

@@ -7,6 +7,7 @@ use wildmatch::WildMatch;
 use super::expand::Expander;
 use super::{Secret, ServerConfig};
 use crate::problem::Result;
+use crate::protocol::names;
 
 /// A tool is in the profile if `servers`, `categories` or `tools` names it. With none of the
 /// three, every tool is.
@@ -85,8 +86,11 @@ impl Profile {
     }
 
     pub fn admits<'a>(&self, server: &str, tool: &str, category: impl FnOnce() -> &'a str) -> bool {
-        let full = format!("{server}__{tool}");
-        !self.denied.iter().any(|pattern| pattern.matches(&full) || pattern.matches(tool))
+        let (full, listed) = (names::full(server, tool), names::listed(server, tool));
+        !self
+            .denied
+            .iter()
+            .any(|pattern| [&full, &listed, tool].iter().any(|it| pattern.matches(it)))
             && (self.has_whole(server)
                 || self.tools.iter().any(|pattern| pattern.matches(&full))
                 || (!self.categories.is_empty()

@@ -3,6 +3,7 @@
 use wildmatch::WildMatch;
 
 use super::format::{Entry, ToolOverride};
+use crate::protocol::names;
 
 #[derive(Clone)]
 pub struct ToolPolicy {
@@ -10,6 +11,7 @@ pub struct ToolPolicy {
     pub category: Option<String>,
     pub read_only: bool,
     pub hold_changes: Option<bool>,
+    server: String,
     categories: Vec<(WildMatch, String)>,
     allowed: Option<Vec<WildMatch>>,
     denied: Vec<WildMatch>,
@@ -29,6 +31,7 @@ impl ToolPolicy {
             category: entry.category.as_ref().map(category),
             read_only: entry.read_only.unwrap_or(false),
             hold_changes: entry.hold_changes,
+            server: server.into(),
             categories: entry
                 .tool_categories
                 .iter()
@@ -52,7 +55,21 @@ impl ToolPolicy {
 
     pub fn allows(&self, tool: &str) -> bool {
         let matches = |list: &[WildMatch]| list.iter().any(|pattern| pattern.matches(tool));
-        !matches(&self.denied) && self.allowed.as_deref().is_none_or(matches)
+        !self.denied.iter().any(|pattern| self.denies(pattern, tool))
+            && self.allowed.as_deref().is_none_or(matches)
+    }
+
+    /// A denial may also have the name that hosts are given, which is the one that people see.
+    fn denies(&self, pattern: &WildMatch, tool: &str) -> bool {
+        let (listed, text) = (names::listed(&self.server, tool), pattern.pattern());
+        pattern.matches(tool)
+            || match listed.strip_prefix(&names::full(&self.server, "")) {
+                Some(rest) => pattern.matches(rest),
+                // The prefix was changed too, and a pattern for bare names must not match it.
+                None => {
+                    text == listed || (text.contains(names::SEPARATOR) && pattern.matches(&listed))
+                }
+            }
     }
 
     /// The overrides of a tool, in the order to apply them: the first that was written wins.
@@ -79,10 +96,12 @@ impl ToolPolicy {
 
     /// The filters and overrides that name none of `tools`.
     pub fn unmatched(&self, tools: &[&str]) -> Vec<String> {
-        let filters = self.allowed.iter().flatten().chain(&self.denied);
-        let patterns = filters.chain(self.overrides.iter().map(|(pattern, _)| pattern));
-        patterns
+        let denials =
+            self.denied.iter().filter(|it| !tools.iter().any(|tool| self.denies(it, tool)));
+        let overrides = self.overrides.iter().map(|(pattern, _)| pattern);
+        (self.allowed.iter().flatten().chain(overrides))
             .filter(|pattern| !tools.iter().any(|tool| pattern.matches(tool)))
+            .chain(denials)
             .map(WildMatch::pattern)
             .collect()
     }

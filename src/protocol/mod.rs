@@ -3,6 +3,7 @@
 mod client;
 pub mod headers;
 mod lists;
+pub mod names;
 pub mod translate;
 mod version;
 

@@ -200,3 +200,26 @@ fn a_call_without_an_id_reaches_no_server() {
     mock.wait_for("notifications/acme");
     assert_eq!(mock.received("tools/call").len(), 1);
 }
+
+#[test]
+fn a_tool_can_be_denied_or_guarded_by_its_listed_name() {
+    for server in ["plain", "not.plain"] {
+        let sandbox = Sandbox::new();
+        let mock = sandbox.mock("mock", json!({"tools": [tool("db.wipe")]}));
+        sandbox.servers(json!({server: mock.entry()}));
+        let listed = sandbox.host_with(Era::Legacy, &["--expose", "direct"]).tool_names().remove(0);
+        let guard = json!({"matcher": listed, "hooks": [{"type": "command", "command": "exit 2"}]});
+        for (entry, profile, hooks, reason) in [
+            (json!({"denyTools": [listed]}), json!({}), json!({}), "forbids it"),
+            (json!({}), json!({"denyTools": [listed]}), json!({}), "not in this profile"),
+            (json!({}), json!({}), json!({"PreToolUse": [guard]}), "A hook blocked"),
+        ] {
+            let servers = json!({server: mock.entry_with(entry)});
+            sandbox
+                .config(json!({"mcpServers": servers, "profiles": {"p": profile}, "hooks": hooks}));
+            let mut host = sandbox.host_with(Era::Legacy, &["--profile", "p"]);
+            assert_contains!(failure(&host.call(&listed, json!({}))), reason);
+            assert!(!sandbox.check_of(server).to_string().contains("matches nothing"));
+        }
+    }
+}
