@@ -19,6 +19,8 @@ pub struct Outgoing<'a> {
     pub headers: HeaderMap,
     /// Whether a legacy server only runs it as a task.
     pub needs_task: bool,
+    /// Asked at the last moment, since the config may change while a request waits.
+    pub is_allowed: &'a (dyn Fn() -> bool + Sync),
 }
 
 /// A request that a server is working on.
@@ -38,8 +40,14 @@ pub enum Turn {
 
 /// Relays a request whose failure is best told as a JSON-RPC error.
 pub async fn request(caller: &Caller, server: &Arc<Server>, method: &str, params: Object) -> Reply {
-    let outgoing =
-        Outgoing { server, method, params, headers: HeaderMap::new(), needs_task: false };
+    let outgoing = Outgoing {
+        server,
+        method,
+        params,
+        headers: HeaderMap::new(),
+        needs_task: false,
+        is_allowed: &|| true,
+    };
     let outcome = send(caller, outgoing).await;
     outcome.unwrap_or_else(|failure| Err(RpcError::internal(explain(server, &failure))))
 }
@@ -145,6 +153,9 @@ async fn open(
         Box::pin(tokio::time::timeout(limit, room)).await.map_err(|_| {
             Problem::new(Cause::TimedOut, "it has stopped reading its input", "Restart it.")
         })?;
+    }
+    if !(outgoing.is_allowed)() {
+        return Err(Problem::new(Cause::Stopped, "the call is no longer allowed", "").into());
     }
     let headers =
         if link.version.is_modern() { outgoing.headers.clone() } else { HeaderMap::new() };

@@ -10,6 +10,7 @@ use super::record::Recording;
 use super::relay::{self, Outgoing};
 use super::{Caller, find, guard, resources};
 use crate::catalog::{Catalog, Lookup, Tool, could_name};
+use crate::problem::Cause;
 use crate::protocol::{self, headers};
 use crate::upstream::{Failure, Server};
 use crate::wire::{Json, Object, Reply, RpcError, code};
@@ -96,23 +97,29 @@ async fn deliver(
     params: &Object,
     dispatch: Option<&Dispatch>,
 ) -> Result<Json, Refusal> {
+    let check = || usable(caller, &caller.catalog(), name, dispatch).map(drop);
+    let is_allowed = || check().is_ok();
     let mut may_relist = true;
     loop {
         let mut catalog = caller.catalog();
         if catalog.tools().get(name).is_none() {
             catalog = Box::pin(catalog_with(caller, name)).await?;
         }
-        let tool = resolve(caller, &catalog, name)?;
-        tool.refusal.as_ref().map_or(Ok(()), |reason| Err(forbidden(tool, reason)))?;
-        dispatch.map_or(Ok(()), |dispatch| dispatch.check(tool))?;
+        let tool = usable(caller, &catalog, name, dispatch)?;
         let server = &tool.item.source.server;
         let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
         let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
         if !Arc::ptr_eq(&caller.catalog(), &catalog) {
             continue;
         }
-        let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none());
-        match relay::send(caller, outgoing).await.map_err(|failure| failed(server, &failure))? {
+        let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none(), &is_allowed);
+        let explain = |failure: Failure| match check() {
+            Err(refusal) if !failure.may_have_run && failure.problem.cause == Cause::Stopped => {
+                refusal
+            }
+            _ => failed(server, &failure),
+        };
+        match relay::send(caller, outgoing).await.map_err(explain)? {
             Ok(result) => return Ok(resources::publish_links(caller, &tool.item.source, result)),
             // Its schema names other headers now. It refused the call, so nothing has run.
             Err(error)
@@ -140,6 +147,18 @@ pub async fn catalog_with(caller: &Caller, name: &str) -> Result<Arc<Catalog>, R
         lease.map_err(|problem| failed(server, &problem.into()))?;
     }
     Ok(caller.catalog())
+}
+
+fn usable<'a>(
+    caller: &Caller,
+    catalog: &'a Catalog,
+    name: &str,
+    dispatch: Option<&Dispatch>,
+) -> Result<&'a Tool, Refusal> {
+    let tool = resolve(caller, catalog, name)?;
+    tool.refusal.as_ref().map_or(Ok(()), |reason| Err(forbidden(tool, reason)))?;
+    dispatch.map_or(Ok(()), |dispatch| dispatch.check(tool))?;
+    Ok(tool)
 }
 
 fn resolve<'a>(caller: &Caller, catalog: &'a Catalog, name: &str) -> Result<&'a Tool, Refusal> {
@@ -171,6 +190,7 @@ fn prepare<'a>(
     tool: &'a Tool,
     mut params: Object,
     is_direct: bool,
+    is_allowed: &'a (dyn Fn() -> bool + Sync),
 ) -> Outgoing<'a> {
     let sent = caller.headers.iter().filter(|_| is_direct).flat_map(|sent| sent.iter());
     let sent = sent.filter(|(name, _)| name.as_str().starts_with(headers::PARAMETER_PREFIX));
@@ -180,7 +200,7 @@ fn prepare<'a>(
     }
     params.set("name", &tool.item.own_name);
     let (server, needs_task) = (&tool.item.source.server, tool.needs_task);
-    Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task }
+    Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task, is_allowed }
 }
 
 fn failed(server: &Server, failure: &Failure) -> Refusal {

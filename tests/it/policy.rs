@@ -223,3 +223,20 @@ fn a_tool_can_be_denied_or_guarded_by_its_listed_name() {
         }
     }
 }
+
+#[test]
+fn a_waiting_call_is_refused_if_its_tool_is_denied_meanwhile() {
+    let (sandbox, mock) = Sandbox::with_entry(json!({}), json!({"maxConcurrent": 1}));
+    let mut host = sandbox.host_with(Era::Legacy, &["--expose", "direct"]);
+    let blocking = host.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    mock.wait_for("tools/call");
+    let waiting = host.begin_call("mock__write", json!({}));
+    assert_eq!(host.tool_names().len(), 2);
+    sandbox.servers(
+        json!({"mock": mock.entry_with(json!({"maxConcurrent": 1, "denyTools": ["write"]}))}),
+    );
+    until("the reload", || host.tool_names() == ["mock__echo"]);
+    host.notify("notifications/cancelled", json!({"requestId": blocking}));
+    assert_contains!(failure(&host.response(&waiting)), "forbids it");
+    assert_eq!(mock.received("tools/call").len(), 1);
+}
