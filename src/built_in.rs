@@ -41,7 +41,7 @@ const TOOLS: [(&str, &str, bool, bool); 5] = [
     ("restart", "Has an MCP server start afresh at its next call, losing its state", true, false),
 ];
 
-/// Each is named for its command.
+/// Each is named for its command. Less any `mcp-`, that is the tool whose policy it follows.
 const PROMPTS: [(&str, &str, &str); 2] = [
     (
         "doctor",

@@ -101,8 +101,19 @@ impl Catalog {
             false => item,
         };
         self.prompts.get_or_init(|| {
-            Directory::new(items(self.whole_sources(), ListKind::Prompts).map(unprefixed))
+            let prompts = items(self.whole_sources(), ListKind::Prompts).filter(|prompt| {
+                !prompt.source.config.is_built_in()
+                    || self.tool_behind(prompt).is_some_and(|tool| tool.refusal.is_none())
+            });
+            Directory::new(prompts.map(unprefixed))
         })
+    }
+
+    /// The tool whose work a built-in prompt does, and whose rules it must therefore follow.
+    pub fn tool_behind(&self, prompt: &Item) -> Option<&Tool> {
+        let server = Some(&prompt.source.config).filter(|it| it.is_built_in())?;
+        let tool = prompt.own_name.trim_start_matches("mcp-");
+        self.tools().get(&crate::protocol::names::full(&server.name, tool))
     }
 
     pub fn resources(&self) -> &Resources {

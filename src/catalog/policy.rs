@@ -16,6 +16,10 @@ pub fn refusal<'a>(
         "the gateway's config forbids it"
     } else if profile.is_some_and(|profile| !profile.admits(&source.config.name, name, category)) {
         "it is not in this profile"
+    } else if source.config.is_built_in()
+        && profile.is_some_and(|it| !it.has_all_of(config.servers.iter().map(|it| &*it.name)))
+    {
+        "it reaches every server, and this profile does not"
     } else if is_read_only_mode(config, profile, source) && !tool.is_read_only {
         "only tools that are marked read-only are allowed here"
     } else if source.held.contains(name) {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::expand::Expander;
-use super::{Secret, ServerConfig};
+use super::{BUILT_IN, Secret, ServerConfig};
 use crate::problem::Result;
 use crate::protocol::names;
 
@@ -67,6 +67,13 @@ impl Profile {
 
     pub fn has_whole(&self, server: &str) -> bool {
         self.servers.iter().any(|pattern| pattern.matches(server))
+    }
+
+    /// Whether it leaves out nothing of these servers, other than by being read-only.
+    pub fn has_all_of<'a>(&self, mut servers: impl Iterator<Item = &'a str>) -> bool {
+        let built_in = names::full(BUILT_IN, "");
+        self.denied.iter().all(|it| it.pattern().starts_with(&built_in))
+            && servers.all(|server| self.has_whole(server))
     }
 
     /// Whether any of a server's tools could be in it, as far as can be told without listing them.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Caller, relay, resources, tools};
+use super::{Caller, guard, relay, resources, tools};
 use crate::catalog::{Catalog, Item, Lookup};
 use crate::wire::{Object, Reply, RpcError};
 
@@ -10,6 +10,9 @@ pub async fn get(caller: &Caller, mut params: Object) -> Reply {
     let name = params.text("name").unwrap_or_default().into_owned();
     let catalog = tools::catalog_with(caller, &name).await?;
     let prompt = resolve(&catalog, &name)?;
+    if let Some(tool) = catalog.tool_behind(prompt) {
+        guard::before(caller, &catalog.config, &tool.item, &mut Object::new()).await?;
+    }
     params.set("name", &prompt.own_name);
     let result = relay::request(caller, &prompt.source.server, "prompts/get", params).await?;
     Ok(resources::publish_links(caller, &prompt.source, result))

@@ -240,3 +240,41 @@ fn a_waiting_call_is_refused_if_its_tool_is_denied_meanwhile() {
     assert_contains!(failure(&host.response(&waiting)), "forbids it");
     assert_eq!(mock.received("tools/call").len(), 1);
 }
+
+#[test]
+fn a_built_in_prompt_follows_the_rules_of_its_tool() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    sandbox.call("mock__echo");
+    let guard =
+        json!({"matcher": "gateway__doctor", "hooks": [{"type": "command", "command": "exit 2"}]});
+    for config in [
+        json!({"mcpServers": {"mock": mock.entry()}, "readOnly": true}),
+        json!({"mcpServers": {"mock": mock.entry(), "gateway": {"denyTools": ["doctor"]}}}),
+        json!({"mcpServers": {"mock": mock.entry()}, "hooks": {"PreToolUse": [guard]}}),
+    ] {
+        sandbox.config(config);
+        let mut host = sandbox.host();
+        failure(&host.request("prompts/get", json!({"name": "doctor"})));
+        assert_contains!(host.request("prompts/get", json!({"name": "mcp-status"})), "SERVER");
+    }
+    assert_eq!(mock.launches().len(), 1);
+}
+
+#[test]
+fn a_profile_that_leaves_something_out_cannot_see_it_through_the_built_in_server() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    let profiles = json!({
+        "denying": {"denyTools": ["mock__*"]},
+        "choosing": {"servers": ["gateway"]},
+        "open": {"readOnly": true, "denyTools": ["gateway__usage"]},
+    });
+    sandbox.config(json!({"mcpServers": {"mock": mock.entry()}, "profiles": profiles}));
+    for profile in ["denying", "choosing"] {
+        let mut host = sandbox.host_with(Era::Legacy, &["--profile", profile]);
+        let logs = host.call("gateway__logs", json!({"server": "mock"}));
+        assert_contains!(failure(&logs), "reaches every server");
+        failure(&host.request("prompts/get", json!({"name": "mcp-status"})));
+    }
+    let mut host = sandbox.host_with(Era::Legacy, &["--profile", "open"]);
+    assert_contains!(text(&host.call("gateway__status", json!({}))), "SERVER");
+}
