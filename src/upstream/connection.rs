@@ -1,22 +1,29 @@
 //! One connection to a server: mints request ids, and finds the call that each message is for.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use dashmap::DashMap;
 use http::HeaderMap;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::exchange::{Event, Exchange, Failure, Question};
 use crate::problem::{Cause, Problem};
 use crate::protocol::{Version, meta};
+use crate::sync::Lock;
 use crate::wire::{Backlog, Json, Malformed, Message, Notification, Object, Request, RpcError};
 
 /// Events that may wait for one reader. The last place is kept for the reply.
 pub const QUEUE_LENGTH: usize = 64;
 const MAX_OPEN_QUESTIONS: usize = 256;
+/// How long a cancelled call is taken to run on. A server that does stop it never says so.
+const ABANDONED_FOR: Duration = Duration::from_mins(5);
+const MAX_ABANDONED: usize = 4096;
 
 pub trait Transport: Send + Sync {
     /// Sends without waiting, and returns the task that does it if one is needed.
@@ -60,6 +67,8 @@ pub struct Connection {
     why_closed: OnceLock<Problem>,
     last_id: AtomicU64,
     pending: DashMap<u64, Pending>,
+    /// Calls that were given up and never answered, each with its host and when.
+    abandoned: Mutex<BTreeMap<u64, (u64, Instant)>>,
     questions: DashMap<Json, CancellationToken>,
     /// Takes what belongs to no call.
     unsolicited: mpsc::Sender<Event>,
@@ -97,6 +106,7 @@ impl Connection {
             why_closed: OnceLock::new(),
             last_id: AtomicU64::new(0),
             pending: DashMap::with_shard_amount(2),
+            abandoned: Mutex::default(),
             questions: DashMap::with_shard_amount(2),
             unsolicited,
         })
@@ -202,7 +212,22 @@ impl Connection {
 
     /// Stops waiting for a reply, and says whether one was still due.
     pub(super) fn forget(&self, id: u64) -> bool {
-        self.pending.remove(&id).is_some()
+        let Some((_, pending)) = self.pending.remove(&id) else { return false };
+        if let Some(caller) = pending.caller {
+            let mut abandoned = self.abandoned.locked();
+            abandoned.insert(id, (caller, Instant::now()));
+            if abandoned.len() > MAX_ABANDONED {
+                abandoned.pop_first();
+            }
+        }
+        true
+    }
+
+    /// The abandoned calls that the server may still be working on.
+    fn abandoned(&self) -> MutexGuard<'_, BTreeMap<u64, (u64, Instant)>> {
+        let mut abandoned = self.abandoned.locked();
+        abandoned.retain(|_, (_, since)| since.elapsed() < ABANDONED_FOR);
+        abandoned
     }
 
     pub(super) fn cancel(self: &Arc<Self>, id: u64) {
@@ -225,8 +250,11 @@ impl Connection {
     }
 
     fn end(&self, id: Option<u64>, outcome: Result<crate::wire::Reply, Failure>) {
-        if let Some((_, pending)) = id.and_then(|id| self.pending.remove(&id)) {
+        let Some(id) = id else { return };
+        if let Some((_, pending)) = self.pending.remove(&id) {
             let _ = pending.events.try_send(Event::Ended(outcome));
+        } else {
+            self.abandoned.locked().remove(&id);
         }
     }
 
@@ -299,6 +327,9 @@ impl Connection {
                 (Some(caller), _) => newest = newest.max(Some((caller, *pending.key()))),
                 (None, _) => {}
             }
+        }
+        if newest.is_some_and(|(host, _)| self.abandoned().values().any(|(it, _)| *it != host)) {
+            return Recipient::Ambiguous;
         }
         self.call(newest.map(|(_, id)| id))
     }

@@ -168,3 +168,28 @@ fn a_failed_start_is_explained_and_a_deep_state_folder_is_no_obstacle() {
         pid_of(&second.call("mock__echo", json!({})))
     );
 }
+
+#[test]
+fn what_a_cancelled_call_goes_on_to_say_reaches_no_other_host() {
+    let (sandbox, mock) = shared(json!({}));
+    let [mut cancelling, mut other] = [(); 2].map(|()| {
+        sandbox.unopened_host(Era::Legacy, &[]).declaring(json!({"sampling": {}})).opened()
+    });
+    other.call("mock__echo", json!({}));
+    let question = json!({"ask": {"method": "sampling/createMessage"}});
+    let id =
+        cancelling.begin_call("mock__echo", steps(json!([question, {"log": "error"}, question])));
+    let first = cancelling.expect("sampling/createMessage");
+    other.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    until("its call", || mock.received("tools/call").len() == 3);
+    cancelling.notify("notifications/cancelled", json!({"requestId": id}));
+    mock.wait_for("notifications/cancelled");
+    cancelling.send_line(&json!({"jsonrpc": "2.0", "id": first["id"], "result": {}}).to_string());
+    until("the refusal", || mock.journal().contains("Several hosts"));
+    other.call("mock__echo", json!({}));
+    assert!(other.unread.is_empty(), "{:?}", other.unread);
+
+    // The cancelled call has now been answered, which ends the doubt.
+    other.begin_call("mock__echo", steps(json!([question])));
+    other.expect("sampling/createMessage");
+}
