@@ -193,3 +193,24 @@ fn what_a_cancelled_call_goes_on_to_say_reaches_no_other_host() {
     other.begin_call("mock__echo", steps(json!([question])));
     other.expect("sampling/createMessage");
 }
+
+#[test]
+fn baseline_variables_prevent_sharing_only_if_they_choose_a_target() {
+    let (mut sandbox, _mock) = shared(json!({}));
+    let mut first = sandbox.host();
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let ordinary = sandbox.env.clone();
+    for (name, value, is_shared) in [
+        ("PIP_INDEX_URL", "https://bob:pass@index.invalid", false),
+        ("DOCKER_HOST", "elsewhere.invalid", false),
+        ("https_proxy", "proxy.invalid:1", false),
+        ("TERM", "dumb", true),
+        ("PATH", "/bin:/usr/bin", true),
+        ("npm_config_user_agent", "npm/11", true),
+    ] {
+        sandbox.env.clone_from(&ordinary);
+        sandbox.set(name, value);
+        let other = pid_of(&sandbox.host().call("mock__echo", json!({})));
+        assert_eq!(other == pid, is_shared, "{name}");
+    }
+}

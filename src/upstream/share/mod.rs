@@ -8,7 +8,8 @@ mod helper;
 mod tenant;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub use helper::run_helper;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
+use wildmatch::WildMatch;
 
 use super::Connection;
 use super::transport::{Connector, stream};
@@ -35,6 +37,10 @@ const ENDED: &str = "gateway/ended";
 /// The hidden command that runs a helper.
 pub const HELPER_COMMAND: &str = "share";
 const MAX_HELPER_STARTS: u32 = 20;
+
+/// Names of variables that choose what a server reaches, whom it trusts, or who it is there.
+const DECISIVE: &str = "*PROXY *REGISTRY* *INDEX* *FIND_LINKS *MIRROR* *_HOST DOCKER_* \
+    *CERT* *_CA_BUNDLE *CAINFO *CAFILE *CONFIG_FILE *USERCONFIG *KEY*";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sharing {
@@ -79,8 +85,16 @@ impl Sharing {
         );
         let identity = (config.launch.as_ref().ok()?.identity(), secrets);
         let project = (config.scope == Scope::Project).then_some(&locations.project);
-        let setting =
-            format!("{:?}", (identity, project, config.protocol, program.extra_inheritance()));
+        let setting = format!(
+            "{:?}",
+            (
+                identity,
+                project,
+                config.protocol,
+                program.extra_inheritance(),
+                decisive_variables(program)
+            )
+        );
         let socket = folder.ok()?.join(socket_name(env!("CARGO_PKG_VERSION"), &setting));
         Some(Self {
             socket,
@@ -89,6 +103,17 @@ impl Sharing {
             generation: Generation::Legacy,
         })
     }
+}
+
+/// The rest of the baseline, such as `PATH` and `TERM`, differs between editors to no effect.
+fn decisive_variables(program: &Program) -> BTreeMap<OsString, OsString> {
+    let patterns: Vec<_> = DECISIVE.split(' ').map(WildMatch::new_case_insensitive).collect();
+    let mut variables = program.environment(Path::new(""));
+    variables.retain(|name, value| {
+        patterns.iter().any(|pattern| pattern.matches(&name.to_string_lossy()))
+            || value.to_string_lossy().contains("://")
+    });
+    variables
 }
 
 /// Gateways of different releases never meet: each release runs its own copy.
