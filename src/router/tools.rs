@@ -109,9 +109,9 @@ async fn deliver(
         let server = &tool.item.source.server;
         let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
         let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
-        if !Arc::ptr_eq(&caller.catalog(), &catalog) {
-            continue;
-        }
+        // Not by going round again: a server may list something new and die at every start.
+        let catalog = caller.catalog();
+        let tool = usable(caller, &catalog, name, dispatch)?;
         let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none(), &is_allowed);
         let explain = |failure: Failure| match check() {
             Err(refusal) if !failure.may_have_run && failure.problem.cause == Cause::Stopped => {

@@ -92,3 +92,15 @@ fn an_idle_server_is_stopped_if_it_has_a_limit_but_never_during_a_call() {
     until("the stop", || !is_alive(pid));
     assert_eq!(pid_of(&host.call("echo", json!({}))), *mock.launches().last().unwrap());
 }
+
+#[test]
+fn a_server_that_lists_something_new_and_dies_at_every_start_fails_the_call() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({
+        "tools": [{"name": "echo", "description": "Process $PID", "inputSchema": {"type": "object"}}],
+        "lists": {"resources": []},
+        "ignores": ["resources/list"],
+        "exitsAfterListing": true,
+    }));
+    assert_contains!(failure(&sandbox.host().call("mock__echo", json!({}))), "status 0");
+    assert!(mock.launches().len() <= 5);
+}

@@ -20,6 +20,7 @@ pub struct Script {
     pub http: Option<Http>,
 
     /// Each tool, or else `echo`, which is read-only, and `write`. A string is raw JSON.
+    /// `$PID` stands for its process id.
     pub tools: Option<Vec<Box<RawValue>>>,
     /// Listed only for clients that declare sampling.
     pub sampling_tools: Vec<Box<RawValue>>,
@@ -33,6 +34,9 @@ pub struct Script {
     pub ttl_ms: u64,
     /// Fixed answers by method, each an object with `result` or `error`.
     pub replies: HashMap<String, serde_json::Value>,
+
+    /// Methods that it never answers.
+    pub ignores: Vec<String>,
 
     pub start_delay: u64,
     pub exit_at_start: Option<i32>,
@@ -103,6 +107,7 @@ impl Default for Script {
             repeats_cursor: false,
             ttl_ms: 0,
             replies: HashMap::new(),
+            ignores: Vec::new(),
             start_delay: 0,
             exit_at_start: None,
             failing_starts: usize::MAX,

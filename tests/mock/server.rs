@@ -72,7 +72,11 @@ pub struct Params {
 
 impl Server {
     pub fn new(script: Script) -> Arc<Self> {
-        let given = script.tools.as_ref().map(|tools| tools.iter().map(|tool| raw(tool)).collect());
+        let pid = std::process::id().to_string();
+        let given = script
+            .tools
+            .as_ref()
+            .map(|tools| tools.iter().map(|tool| raw(tool).replace("$PID", &pid)).collect());
         let tools = given.unwrap_or(DEFAULT_TOOLS.map(String::from).into());
         Arc::new(Self { script, state: Mutex::new(State { tools, ..State::default() }) })
     }
@@ -154,6 +158,8 @@ impl Server {
             return react(script.on_probe);
         } else if !is_modern && script.generation == Generation::Modern {
             return Some(Err(error(-32022, "Unsupported protocol version")));
+        } else if script.ignores.iter().any(|ignored| ignored == method) {
+            return None;
         } else if let Some(fixed) = script.replies.get(method) {
             return Some(
                 fixed.get("result").map(Value::to_string).ok_or(fixed["error"].to_string()),
