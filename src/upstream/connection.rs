@@ -16,7 +16,9 @@ use super::exchange::{Event, Exchange, Failure, Question};
 use crate::problem::{Cause, Problem};
 use crate::protocol::{Version, meta};
 use crate::sync::Lock;
-use crate::wire::{Backlog, Json, Malformed, Message, Notification, Object, Request, RpcError};
+use crate::wire::{
+    Backlog, Json, Malformed, Message, Notification, Object, Request, RpcError, code,
+};
 
 /// Events that may wait for one reader. The last place is kept for the reply.
 pub const QUEUE_LENGTH: usize = 64;
@@ -157,7 +159,14 @@ impl Connection {
     ) {
         match incoming {
             Ok(Message::Response(response)) => {
-                let id = if response.id.is_null() { origin } else { own_id(&response.id) };
+                let id = match &response.reply {
+                    _ if !response.id.is_null() => own_id(&response.id),
+                    // That one is how some servers answer a notification.
+                    Err(error) if error.code() != code::METHOD_NOT_FOUND => {
+                        origin.or_else(|| self.only_call())
+                    }
+                    _ => origin,
+                };
                 self.end(id, Ok(response.reply));
             }
             Ok(Message::Notification(notification)) => self.notify(notification, origin).await,
@@ -312,6 +321,15 @@ impl Connection {
     fn call(&self, id: Option<u64>) -> Recipient {
         let pending = id.and_then(|id| self.pending.get(&id));
         pending.map_or(Recipient::Nobody, |pending| Recipient::Call(pending.events.clone()))
+    }
+
+    /// The call that the server is working on, if there can be no other.
+    fn only_call(&self) -> Option<u64> {
+        let calls = self.pending.iter().filter(|pending| pending.caller.is_some());
+        match calls.map(|pending| *pending.key()).take(2).collect::<Vec<_>>()[..] {
+            [id] if self.abandoned().is_empty() => Some(id),
+            _ => None,
+        }
     }
 
     /// On stdio, a log or a question does not say which call caused it. Among one host's calls

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -26,6 +26,7 @@ pub struct LineReader<R> {
     discarding: Option<Discarding>,
     /// The longest line since the input was last quiet, which the buffer has grown for.
     longest: usize,
+    parse: fn(Bytes) -> Result<Message, Malformed>,
 }
 
 /// The rest of an oversized line is being skipped.
@@ -37,7 +38,19 @@ enum Discarding {
 
 impl<R: AsyncRead + Unpin> LineReader<R> {
     pub fn new(input: R) -> Self {
-        Self { input, buffer: BytesMut::new(), scanned: 0, discarding: None, longest: 0 }
+        Self {
+            input,
+            buffer: BytesMut::new(),
+            scanned: 0,
+            discarding: None,
+            longest: 0,
+            parse: Message::parse,
+        }
+    }
+
+    /// For a program's stdout, which its own prints may share.
+    pub fn noisy(input: R) -> Self {
+        Self { parse: Message::parse_noisy, ..Self::new(input) }
     }
 
     /// The next message, or `None` once the input has ended. Safe to cancel.
@@ -65,7 +78,7 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
                 }
                 None if length > MAX_LINE_BYTES => return Some(Err(Malformed::oversized(&line))),
                 None if line.trim_ascii().is_empty() => {}
-                None => return Some(Message::parse(line)),
+                None => return Some((self.parse)(line)),
             }
         }
     }

@@ -85,6 +85,22 @@ impl Message {
         }
     }
 
+    /// Also finds a response behind text that was printed without a line break.
+    pub fn parse_noisy(line: Bytes) -> Result<Self, Malformed> {
+        const MAX_TRIES: usize = 8;
+        let response_at = |start: usize| {
+            // After a label it is being quoted in a log, and may be anybody's.
+            let is_quoted = line[..start].trim_ascii_end().ends_with(b":");
+            let json = Json::parse(line.slice(start..)).ok();
+            let json = json.filter(|json| !is_quoted && json.get("jsonrpc").is_some())?;
+            Self::from_json(json).ok().filter(|message| matches!(message, Self::Response(_)))
+        };
+        Self::parse(line.clone()).or_else(|malformed| {
+            let mut starts = memchr::memchr_iter(b'{', &line).take(MAX_TRIES);
+            starts.find_map(response_at).ok_or(malformed)
+        })
+    }
+
     pub fn from_json(json: Json) -> Result<Self, Malformed> {
         if json.items().next().is_some() {
             return Ok(Self::Batch(json));

@@ -127,3 +127,19 @@ fn calls_in_flight_are_capped_and_cancelling_makes_room() {
     host.notify("notifications/cancelled", json!({"requestId": ids[0]}));
     assert_eq!(report(&host.call("echo", json!({})))["tool"], "echo");
 }
+
+#[test]
+fn a_reply_behind_stray_text_or_without_an_id_still_ends_its_call() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    let mut host = sandbox.host();
+    let noisy = concat!(
+        r#"Got: {"jsonrpc":"2.0","id":$ID,"result":{"is":"quoted"}}"#,
+        "\n",
+        r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32601,"message":"No such notice"}}"#,
+        "\n",
+        r#"Working {1/2}...{"jsonrpc":"2.0","id":$ID,"result":{"is":"meant"}}"#,
+    );
+    assert_eq!(host.call("echo", line(noisy, 0))["result"]["is"], "meant");
+    let nameless = r#"{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"Unreadable"}}"#;
+    assert_eq!(failure(&host.call("echo", line(nameless, 0))), "Unreadable");
+}
