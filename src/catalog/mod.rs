@@ -40,7 +40,7 @@ pub struct Source {
     /// Whether the profile has all of it, and so its prompts and resources.
     pub is_whole: bool,
     /// The tools whose changed definitions await approval.
-    held: Vec<String>,
+    pub held: Vec<String>,
 }
 
 /// A tool that the model may find.

@@ -163,6 +163,8 @@ fn a_changed_definition_is_shown_and_can_be_held_until_it_is_approved() {
         sandbox.check_of("mock")["detail"],
         "2 tools changed, and held: described, flipped"
     );
+    assert_eq!(sandbox.status_of("mock")["heldTools"], json!(["described", "flipped"]));
+    assert_contains!(sandbox.succeed(&["mcp-status"]), "held: described, flipped", "tools approve");
     assert_transcript!(sandbox, ["tools", "diff"], @r#"
     exit 0
     mock__described

@@ -48,7 +48,15 @@ pub fn render(report: &Report, config: &Config) -> String {
         let explanation = format!("{}\n{} {}", short(detail), paint(HINT, "→"), short(hint));
         text += &format!("\n{}", output::hanging(&paint(BOLD, &format!("{name}: ")), &explanation));
     };
-    for Row { name, problem, live, .. } in &report.servers {
+    for Row { name, problem, live, held_tools, .. } in &report.servers {
+        if !held_tools.is_empty() {
+            let count = output::count(held_tools.len(), "tool");
+            explain(
+                name,
+                &format!("{count} changed, and held: {}", held_tools.join(", ")),
+                "See how with `gateway tools diff`, then `gateway tools approve`.",
+            );
+        }
         match (problem, &live.last_error) {
             (Some(problem), _) => explain(name, &problem.detail, &problem.hint),
             (None, Some(error)) => explain(

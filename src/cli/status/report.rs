@@ -30,6 +30,9 @@ pub struct Row {
     pub state: String,
     /// How many tools it serves. 0 until it has been probed.
     pub tools: usize,
+    /// The tools whose changed definitions await approval.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_tools: Vec<String>,
     prompts: usize,
     resources: usize,
     /// The one that most of its tools are in.
@@ -122,6 +125,7 @@ impl Row {
             name: config.name.clone(),
             state: live.state.clone().unwrap_or_else(|| state.into()),
             tools: tools.len(),
+            held_tools: catalog.source(&config.name).map(|it| it.held.clone()).unwrap_or_default(),
             prompts: count(ListKind::Prompts),
             resources: count(ListKind::Resources) + count(ListKind::Templates),
             category: categories.first().cloned(),
