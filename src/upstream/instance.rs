@@ -53,9 +53,11 @@ pub(super) struct State {
 
 pub(super) enum Phase {
     Stopped,
-    Starting(watch::Receiver<Option<Result<Arc<Link>>>>),
+    Starting(Starting),
     Running(Arc<Link>),
 }
+
+type Starting = watch::Receiver<Option<Result<Arc<Link>>>>;
 
 #[derive(Default)]
 struct Followed {
@@ -111,15 +113,7 @@ impl Instance {
                     }
                     Phase::Starting(starting) => (starting.clone(), state.retire.clone()),
                     Phase::Running(_) | Phase::Stopped => {
-                        let ((started, starting), retire) =
-                            (watch::channel(None), CancellationToken::new());
-                        (state.phase, state.retire) =
-                            (Phase::Starting(starting.clone()), retire.clone());
-                        (state.has_served, state.is_unresponsive) = (false, false);
-                        self.tasks.spawn(
-                            Run::new(self.clone(), client(), started, retire.clone()).live(),
-                        );
-                        (starting, retire)
+                        (self.start(&mut state, client()), state.retire.clone())
                     }
                 }
             };
@@ -129,6 +123,23 @@ impl Instance {
                 return Ok(Lease { link: outcome.unwrap_or_else(|| Err(stopped()))?, busy });
             }
         }
+    }
+
+    /// Starts it again if hosts await news of its resources, since they may never make a call.
+    pub(super) fn revive_for_subscribers(self: &Arc<Self>, client: &Arc<Client>) {
+        let is_stopped = self.describe_state().is_none() && !self.stop.is_cancelled();
+        let mut state = self.state.locked();
+        if is_stopped && state.followed.keys().any(|topic| matches!(topic, Topic::Resource(_))) {
+            self.start(&mut state, client.clone());
+        }
+    }
+
+    fn start(self: &Arc<Self>, state: &mut State, client: Arc<Client>) -> Starting {
+        let ((started, starting), retire) = (watch::channel(None), CancellationToken::new());
+        (state.phase, state.retire) = (Phase::Starting(starting.clone()), retire.clone());
+        (state.has_served, state.is_unresponsive) = (false, false);
+        self.tasks.spawn(Run::new(self.clone(), client, started, retire).live());
+        starting
     }
 
     pub fn lease_if_running(self: &Arc<Self>) -> Option<Lease> {

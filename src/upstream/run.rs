@@ -25,6 +25,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const SETTLING_TIME: Duration = Duration::from_millis(25);
 /// How long calls on an expired session get to learn that they were not delivered.
 const EXPIRY_GRACE: Duration = Duration::from_millis(250);
+/// How often in a row a failing server is started for its subscribers alone.
+const MAX_REVIVALS: u32 = 20;
 
 pub struct Run {
     instance: Arc<Instance>,
@@ -72,9 +74,13 @@ impl Run {
             ending = life => ending,
             never = self.attend(events) => never,
         };
+        let mut failures = 0;
         if let Err(problem) = ending {
-            backoff.fail();
+            failures = backoff.fail();
             self.report(problem);
+        }
+        if failures <= MAX_REVIVALS {
+            instance.revive_for_subscribers(&self.client);
         }
         let link = self.started.borrow().clone().and_then(Result::ok);
         if let Some(link) =

@@ -104,3 +104,19 @@ fn a_server_that_lists_something_new_and_dies_at_every_start_fails_the_call() {
     assert_contains!(failure(&sandbox.host().call("mock__echo", json!({}))), "status 0");
     assert!(mock.launches().len() <= 5);
 }
+
+#[test]
+fn a_server_with_subscribers_is_started_again_without_a_call() {
+    let lists = json!({"resources": [{"uri": "memo:x", "name": "x"}]});
+    let (sandbox, mock) = Sandbox::with_mock(json!({"lists": lists}));
+    let mut host = sandbox.host();
+    host.request("resources/subscribe", json!({"uri": "memo:x"}));
+    // The next two starts fail.
+    let failing = mock.launches().len() + 2;
+    mock.rewrite(json!({"lists": lists, "exitAtStart": 3, "failingStarts": failing}));
+    signal(*mock.launches().last().unwrap(), "KILL");
+    until("a new subscription", || mock.received("resources/subscribe").len() == 2);
+    let update = json!({"method": "notifications/resources/updated", "params": {"uri": "memo:x"}});
+    host.call("echo", steps(json!([{"announce": update}])));
+    host.expect("notifications/resources/updated");
+}
