@@ -90,12 +90,13 @@ impl Inspector {
         if output.status.success() || !output.stdout.is_empty() { Ok(text) } else { Err(text) }
     }
 
-    fn restart(&self, server: &str) -> Result<String, String> {
+    async fn restart(&self, server: &str) -> Result<String, String> {
         let gateway = self.gateway()?;
         gateway.config().server(server).map_err(|problem| problem.to_string())?;
+        gateway.pool.end_shared(server).await;
         gateway.pool.restart(server);
         Ok(format!(
-            "`{server}` will start afresh at its next call, unless other gateways share it."
+            "`{server}` will start afresh at its next call, unless only other gateways are running it."
         ))
     }
 }
@@ -135,7 +136,7 @@ impl ServerHandler for Inspector {
             "doctor" => self.command(&["doctor"]).await,
             "usage" => self.command(&["usage"]).await,
             "logs" => self.command(&["logs", "--", server]).await,
-            "restart" => self.restart(server),
+            "restart" => self.restart(server).await,
             _ => return Err(ErrorData::invalid_params("Unknown tool", None)),
         };
         let block = |text| vec![ContentBlock::text(text)];

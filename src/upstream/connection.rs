@@ -210,6 +210,11 @@ impl Connection {
         self.pending.iter().any(|pending| pending.caller.is_some())
     }
 
+    /// Whether the server may be working on a call, even one that nobody awaits.
+    pub fn may_be_busy(&self) -> bool {
+        self.has_calls() || !self.abandoned().is_empty()
+    }
+
     pub fn is_pending(&self, id: u64) -> bool {
         self.pending.contains_key(&id)
     }

@@ -13,12 +13,14 @@ use tokio_util::task::TaskTracker;
 
 use super::cache::SchemaCache;
 use super::instance::{Instance, Lease, Owner, stopped};
+use super::link::SIDE_REQUEST_TIMEOUT;
 use super::transport::InProcess;
-use super::{Link, Server};
+use super::{Link, Server, share};
 use crate::config::{Config, Scope, ServerConfig};
 use crate::problem::{Cause, Result};
 use crate::protocol::{Abilities, Client, Generation};
 use crate::sync::Lock;
+use crate::wire::{Message, Object};
 
 /// Cached schemas older than this are refreshed in the background.
 const STALE_AFTER: Duration = Duration::from_hours(24);
@@ -157,6 +159,16 @@ impl Pool {
     /// Has every copy of a server start afresh at its next call.
     pub fn restart(&self, server: &str) {
         self.instances.iter().filter(|it| &*it.key().0 == server).for_each(|it| it.retire());
+    }
+
+    /// Ends the process that this gateway shares with others, which would outlast a restart.
+    pub async fn end_shared(&self, server: &str) {
+        let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
+        let links: Vec<_> = copies.filter_map(|it| it.link()).collect();
+        for link in links.iter().filter(|link| link.connection.transport.is_shared()) {
+            link.connection.send(Message::notification(share::RESTART, Object::new()));
+            let _ = timeout(SIDE_REQUEST_TIMEOUT, link.connection.closing.cancelled()).await;
+        }
     }
 
     pub fn server(&self, name: &str) -> Option<Arc<Server>> {

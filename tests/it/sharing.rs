@@ -214,3 +214,34 @@ fn baseline_variables_prevent_sharing_only_if_they_choose_a_target() {
         assert_eq!(other == pid, is_shared, "{name}");
     }
 }
+
+#[test]
+fn a_frozen_server_is_replaced_for_everyone_but_a_busy_one_is_not() {
+    let entry = json!({"scope": "project", "healthInterval": "200ms"});
+    let (sandbox, mock) = Sandbox::with_entry(json!({"isSerial": true}), entry);
+    let [mut first, mut second] = [sandbox.host(), sandbox.host()];
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let await_pings = || {
+        let pings = mock.received("ping").len();
+        until("answered pings", || mock.received("ping").len() > pings + 6);
+    };
+    await_pings();
+    assert_eq!(pid_of(&second.call("mock__echo", steps(json!([{"sleep": 4000}])))), pid);
+    await_pings();
+    signal(pid, "STOP");
+    until("its end", || !is_alive(pid));
+    assert_eq!(pid_of(&first.call("echo", json!({}))), pid_of(&second.call("echo", json!({}))));
+}
+
+#[test]
+fn a_restart_ends_a_frozen_server_that_another_gateway_is_calling() {
+    let (sandbox, mock) = shared(json!({}));
+    let [mut first, mut second] = [sandbox.host(), sandbox.host()];
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let stuck = second.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    until("its call", || mock.received("tools/call").len() == 2);
+    signal(pid, "STOP");
+    first.call("gateway__restart", json!({"server": "mock"}));
+    assert_contains!(failure(&second.response(&stuck)), "it was restarted");
+    assert_ne!(pid_of(&first.call("mock__echo", json!({}))), pid);
+}

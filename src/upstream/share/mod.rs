@@ -33,6 +33,10 @@ use crate::{files, platform};
 const HELLO: &str = "gateway/hello";
 const PROCESS: &str = "gateway/process";
 const ENDED: &str = "gateway/ended";
+/// A gateway's notifications to the helper, which no host can send: that the server seems to have
+/// frozen, and that it is to be ended regardless.
+pub const SEEMS_FROZEN: &str = "gateway/frozen";
+pub const RESTART: &str = "gateway/restart";
 
 /// The hidden command that runs a helper.
 pub const HELPER_COMMAND: &str = "share";

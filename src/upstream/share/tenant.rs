@@ -8,11 +8,12 @@ use http::HeaderMap;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::{HELLO, PROCESS};
+use super::{HELLO, PROCESS, RESTART, SEEMS_FROZEN};
 use crate::platform::{Input, Output};
+use crate::problem::{Cause, Problem};
 use crate::protocol::{ListKind, meta};
 use crate::sync::Lock;
-use crate::upstream::{Event, Link, Question, Topic};
+use crate::upstream::{Event, Link, Question, Topic, health};
 use crate::wire::{
     Backlog, Json, LineReader, Message, Notification, Object, Outbox, Reply, Request, RpcError,
     code, write_lines,
@@ -92,6 +93,14 @@ pub async fn serve(hub: Arc<Hub>, (input, output): (Input, Output)) {
                     .iter()
                     .for_each(AbortHandle::abort);
             }
+            Ok(Message::Notification(it)) => match (&*it.method, hub.link.borrow().clone()) {
+                (SEEMS_FROZEN, Some(link)) => drop(tasks.spawn(health::end_if_frozen(link))),
+                (RESTART, Some(link)) => {
+                    let hint = "The next call starts it again.";
+                    link.connection.close(Problem::new(Cause::Stopped, "it was restarted", hint));
+                }
+                _ => {}
+            },
             Ok(_) => {}
             Err(malformed) => tenant.outbox.offer(malformed.response()),
         }
