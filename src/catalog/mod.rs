@@ -18,7 +18,7 @@ pub use tool::Tool;
 pub use crate::protocol::names::could_name;
 
 use crate::config::{Config, Profile, ServerConfig};
-use crate::protocol::{Abilities, ListKind};
+use crate::protocol::ListKind;
 use crate::upstream::{Schemas, Server};
 
 pub struct Catalog {
@@ -55,10 +55,10 @@ impl Catalog {
         config: Arc<Config>,
         profile: Option<Arc<Profile>>,
         servers: &[Arc<Server>],
-        abilities: Abilities,
+        schemas_of: impl Fn(&Server) -> Option<Arc<Schemas>>,
     ) -> Self {
         let source = |server: &Arc<Server>| {
-            let (own, schemas) = (server.config(), server.schemas(abilities)?);
+            let (own, schemas) = (server.config(), schemas_of(server)?);
             let holds = own.tools.hold_changes.unwrap_or(config.hold_changes);
             let held = if holds { changed_tools(server, &schemas) } else { Vec::new() };
             let is_whole = profile.as_ref().is_none_or(|profile| profile.has_whole(&own.name));

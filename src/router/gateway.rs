@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::problem::Problem;
 use crate::protocol::Abilities;
 use crate::sync::Lock;
-use crate::upstream::{Pool, Server};
+use crate::upstream::{Pool, Schemas, Server};
 use tokio_util::task::TaskTracker;
 
 /// How many linked addresses, and how many tasks, have their owners remembered.
@@ -24,8 +24,9 @@ type Remembered<K, V> = LazyLock<moka::sync::Cache<K, V>>;
 
 type Observer = Box<dyn Fn(&CallRecord) + Send>;
 
-/// What a catalog depends on, beside the servers: a client's abilities and its profile.
-type Outlook = (Abilities, Option<Arc<str>>);
+/// What a catalog depends on, beside the servers: a client's abilities, its profile, and the
+/// addresses of its own listings, which the catalog keeps from being reused.
+type Outlook = (Abilities, Option<Arc<str>>, Vec<usize>);
 
 pub struct Gateway {
     pub pool: Arc<Pool>,
@@ -101,7 +102,19 @@ impl Gateway {
 
     /// What is known right now, for a client with these abilities and this profile.
     pub fn catalog(&self, abilities: Abilities, profile: Option<&Arc<str>>) -> Arc<Catalog> {
-        let (changes, outlook) = (*self.pool.changes().borrow(), (abilities, profile.cloned()));
+        self.catalog_with(abilities, profile, &[])
+    }
+
+    /// The same, with a host's `own` listings of some servers in place of the cached ones.
+    pub(super) fn catalog_with(
+        &self,
+        abilities: Abilities,
+        profile: Option<&Arc<str>>,
+        own: &[(Arc<str>, Arc<Schemas>)],
+    ) -> Arc<Catalog> {
+        let addresses = own.iter().map(|(_, listing)| Arc::as_ptr(listing).addr()).collect();
+        let (changes, outlook) =
+            (*self.pool.changes().borrow(), (abilities, profile.cloned(), addresses));
         let mut catalogs = self.catalogs.locked();
         match catalogs.get(&outlook) {
             Some((reflected, catalog)) if *reflected == changes => catalog.clone(),
@@ -111,8 +124,12 @@ impl Gateway {
                     config.clone(),
                     config.profile(name),
                     &self.servers(name),
-                    abilities,
+                    |server| match own.iter().find(|(name, _)| *name == server.name) {
+                        Some((_, listing)) => Some(listing.clone()),
+                        None => server.schemas(abilities),
+                    },
                 ));
+                catalogs.retain(|_, (reflected, _)| *reflected == changes);
                 catalogs.insert(outlook, (changes, catalog.clone()));
                 catalog
             }

@@ -287,7 +287,11 @@ impl Caller {
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.gateway().catalog(self.client.abilities, self.host.profile.as_ref())
+        let own = match self.host.kind {
+            HostKind::Sole => Vec::new(),
+            _ => self.gateway().pool.own_listings(&self.requester()),
+        };
+        self.gateway().catalog_with(self.client.abilities, self.host.profile.as_ref(), &own)
     }
 
     /// The servers that it may know of.

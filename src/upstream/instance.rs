@@ -30,6 +30,8 @@ pub trait Owner: Send + Sync {
 pub struct Instance {
     pub server: Arc<Server>,
     pub(super) owner: Option<Arc<dyn Owner>>,
+    /// Whether this gateway may run other copies of the server, for other hosts.
+    has_siblings: bool,
     /// Ends it for good.
     pub stop: CancellationToken,
     pub(super) state: Mutex<State>,
@@ -84,6 +86,7 @@ impl Instance {
     pub fn new(
         server: Arc<Server>,
         owner: Option<Arc<dyn Owner>>,
+        has_siblings: bool,
         stop: CancellationToken,
         tasks: TaskTracker,
     ) -> Arc<Self> {
@@ -97,7 +100,7 @@ impl Instance {
             followed: HashMap::new(),
             last_listener: 0,
         });
-        Arc::new(Self { server, owner, stop, state, turn: Default::default(), tasks })
+        Arc::new(Self { server, owner, has_siblings, stop, state, turn: Default::default(), tasks })
     }
 
     /// The running server, started for `client()` if need be. Racing callers share one start,
@@ -171,6 +174,29 @@ impl Instance {
         state.phase = Phase::Stopped;
     }
 
+    /// Takes what it lists now, and says whether that is news. A change that calls may have
+    /// caused is kept from the cache, which the hosts of other copies go by.
+    pub(super) fn relearn(&self, link: &Link, schemas: Schemas) -> bool {
+        let is_same = |known: &Arc<Schemas>| known.looks_like(&schemas);
+        let own = link.own_listing.locked().clone();
+        let cached = self.server.schemas(link.client.abilities);
+        let is_news = !own.as_ref().or(cached.as_ref()).is_some_and(is_same);
+        let is_private = self.has_siblings && self.state.locked().has_served;
+        if is_private && !cached.as_ref().is_some_and(is_same) {
+            self.server.extend_baseline(&schemas);
+            if is_news {
+                *link.own_listing.locked() = Some(schemas.into());
+            }
+        } else {
+            *link.own_listing.locked() = None;
+            self.server.learn(schemas, None);
+        }
+        if is_news && is_private {
+            self.server.note_change();
+        }
+        is_news
+    }
+
     /// Tells a new run of the server what its hosts have subscribed to.
     pub(super) async fn follow_again(&self, link: &Arc<Link>) {
         let topics: Vec<_> = self.state.locked().followed.keys().cloned().collect();
@@ -217,7 +243,7 @@ impl Lease {
     /// Reads the server's lists again, for one that may not have announced a change.
     pub async fn refresh(&self) {
         if let Ok(schemas) = Schemas::fetch(&self.link).await {
-            self.server().learn(schemas, None);
+            self.busy.0.relearn(&self.link, schemas);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Connection, Exchange};
+use super::{Connection, Exchange, Schemas};
 use crate::protocol::{Client, LogLevel, Version, translate};
 use crate::sync::Lock;
 use crate::wire::{Json, Object};
@@ -21,6 +21,8 @@ pub struct Link {
     pub info: Option<Json>,
     /// The client that the server was told of.
     pub client: Arc<Client>,
+    /// What this process lists, if its hosts' calls have made that differ from other copies'.
+    pub(super) own_listing: Mutex<Option<Arc<Schemas>>>,
     log_level: Mutex<Option<LogLevel>>,
 }
 
@@ -42,6 +44,7 @@ impl Link {
             instructions,
             info,
             client,
+            own_listing: None.into(),
             log_level: None.into(),
         }
     }

@@ -15,7 +15,7 @@ use super::cache::SchemaCache;
 use super::instance::{Instance, Lease, Owner, stopped};
 use super::link::SIDE_REQUEST_TIMEOUT;
 use super::transport::InProcess;
-use super::{Link, Server, share};
+use super::{Link, Schemas, Server, share};
 use crate::config::{Config, Scope, ServerConfig};
 use crate::problem::{Cause, Result};
 use crate::protocol::{Abilities, Client, Generation};
@@ -197,6 +197,7 @@ impl Pool {
                 Instance::new(
                     server.clone(),
                     owner.cloned(),
+                    tenant != Tenant::Everyone && !owner.is_some_and(|owner| owner.is_sole()),
                     self.stop.child_token(),
                     self.tasks.clone(),
                 )
@@ -216,6 +217,16 @@ impl Pool {
     pub fn lease_if_running(&self, server: &Server, requester: &Requester) -> Option<Lease> {
         let key = (server.name.clone(), requester.tenant(server.config().scope));
         self.instances.get(&key)?.lease_if_running()
+    }
+
+    /// What this requester's own copies of servers list, where the cache says otherwise.
+    pub fn own_listings(&self, requester: &Requester) -> Vec<(Arc<str>, Arc<Schemas>)> {
+        let listing = |server: &Arc<Server>| {
+            let key = (server.name.clone(), requester.tenant(server.config().scope));
+            let listing = self.instances.get(&key)?.link()?.own_listing.locked().clone()?;
+            Some((key.0, listing))
+        };
+        self.servers().iter().filter_map(listing).collect()
     }
 
     /// The servers that are running for this host alone.

@@ -83,6 +83,9 @@ impl Run {
             instance.revive_for_subscribers(&self.client);
         }
         let link = self.started.borrow().clone().and_then(Result::ok);
+        if link.as_ref().is_some_and(|link| link.own_listing.locked().take().is_some()) {
+            server.note_change();
+        }
         if let Some(link) =
             link.filter(|link| self.retire.is_cancelled() && link.connection.has_calls())
         {
@@ -152,16 +155,12 @@ impl Run {
             self.lists_changed.notified().await;
             sleep(SETTLING_TIME).await;
             let _ = self.lists_changed.notified().now_or_never();
-            let before = server.schemas(link.client.abilities);
             if let Ok(Ok(schemas)) =
                 timeout(server.config().start_timeout, Schemas::fetch(link)).await
+                && !self.instance.relearn(link, schemas)
             {
-                let is_idle_talk = before.is_some_and(|before| before.looks_like(&schemas));
-                server.learn(schemas, None);
                 // Some servers announce a change whenever they are listed.
-                if is_idle_talk {
-                    sleep(20 * SETTLING_TIME).await;
-                }
+                sleep(20 * SETTLING_TIME).await;
             }
         }
     }

@@ -155,15 +155,24 @@ impl Server {
     pub(super) fn learn(&self, mut schemas: Schemas, refused: Option<Generation>) {
         let redactor = self.redactor();
         schemas.warnings.iter_mut().for_each(|warning| *warning = redactor.redact(warning));
-        if !self.config().is_built_in()
-            && let Err(problem) = self.baseline().extend(&schemas)
-        {
-            tracing::warn!("{}", problem.detail);
-        }
+        self.extend_baseline(&schemas);
         self.update(|record| {
             record.learn(schemas);
             record.refused = refused.or(record.refused);
         });
+    }
+
+    pub(super) fn extend_baseline(&self, schemas: &Schemas) {
+        if !self.config().is_built_in()
+            && let Err(problem) = self.baseline().extend(schemas)
+        {
+            tracing::warn!("{}", problem.detail);
+        }
+    }
+
+    /// Has hosts look at their lists again, for a change that is not in the cache.
+    pub(super) fn note_change(&self) {
+        self.cache.note_change();
     }
 
     /// An outage removes no tools: the last listing stays.

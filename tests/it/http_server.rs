@@ -236,3 +236,16 @@ fn a_shutdown_lets_calls_finish_and_takes_no_new_ones() {
     assert_eq!(gateway.process.wait().unwrap().code(), Some(0));
     assert!(!mock.launches().into_iter().any(is_alive));
 }
+
+#[test]
+fn a_change_to_one_sessions_tools_is_that_sessions_alone() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    let gateway = sandbox.http_gateway(&["--expose", "direct"]);
+    let [mut changing, mut other] = [(); 2].map(|()| gateway.host(Era::Legacy));
+    let change = json!([{"setTools": [tool("extra")]}, {"announce": {"method": "notifications/tools/list_changed"}}]);
+    changing.call("mock__echo", steps(change));
+    until("the change", || changing.tool_names() == ["mock__extra"]);
+    assert_eq!(other.tool_names(), ["mock__echo", "mock__write"]);
+    report(&other.call("mock__echo", json!({})));
+    assert_eq!(report(&changing.call("mock__extra", json!({})))["tool"], "extra");
+}
