@@ -11,12 +11,14 @@ mod words;
 
 use std::sync::{Arc, OnceLock};
 
-pub use names::{Directory, Item, Lookup, could_name};
+pub use names::{Directory, Item, Lookup};
 pub use resources::Resources;
 pub use tool::Tool;
 
+pub use crate::protocol::names::could_name;
+
 use crate::config::{Config, Profile, ServerConfig};
-use crate::protocol::{Abilities, ListKind};
+use crate::protocol::ListKind;
 use crate::upstream::{Schemas, Server};
 
 pub struct Catalog {
@@ -38,7 +40,7 @@ pub struct Source {
     /// Whether the profile has all of it, and so its prompts and resources.
     pub is_whole: bool,
     /// The tools whose changed definitions await approval.
-    held: Vec<String>,
+    pub held: Vec<String>,
 }
 
 /// A tool that the model may find.
@@ -53,10 +55,10 @@ impl Catalog {
         config: Arc<Config>,
         profile: Option<Arc<Profile>>,
         servers: &[Arc<Server>],
-        abilities: Abilities,
+        schemas_of: impl Fn(&Server) -> Option<Arc<Schemas>>,
     ) -> Self {
         let source = |server: &Arc<Server>| {
-            let (own, schemas) = (server.config(), server.schemas(abilities)?);
+            let (own, schemas) = (server.config(), schemas_of(server)?);
             let holds = own.tools.hold_changes.unwrap_or(config.hold_changes);
             let held = if holds { changed_tools(server, &schemas) } else { Vec::new() };
             let is_whole = profile.as_ref().is_none_or(|profile| profile.has_whole(&own.name));
@@ -99,8 +101,19 @@ impl Catalog {
             false => item,
         };
         self.prompts.get_or_init(|| {
-            Directory::new(items(self.whole_sources(), ListKind::Prompts).map(unprefixed))
+            let prompts = items(self.whole_sources(), ListKind::Prompts).filter(|prompt| {
+                !prompt.source.config.is_built_in()
+                    || self.tool_behind(prompt).is_some_and(|tool| tool.refusal.is_none())
+            });
+            Directory::new(prompts.map(unprefixed))
         })
+    }
+
+    /// The tool whose work a built-in prompt does, and whose rules it must therefore follow.
+    pub fn tool_behind(&self, prompt: &Item) -> Option<&Tool> {
+        let server = Some(&prompt.source.config).filter(|it| it.is_built_in())?;
+        let tool = prompt.own_name.trim_start_matches("mcp-");
+        self.tools().get(&crate::protocol::names::full(&server.name, tool))
     }
 
     pub fn resources(&self) -> &Resources {

@@ -5,8 +5,9 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::expand::Expander;
-use super::{Secret, ServerConfig};
+use super::{BUILT_IN, Secret, ServerConfig};
 use crate::problem::Result;
+use crate::protocol::names;
 
 /// A tool is in the profile if `servers`, `categories` or `tools` names it. With none of the
 /// three, every tool is.
@@ -68,6 +69,13 @@ impl Profile {
         self.servers.iter().any(|pattern| pattern.matches(server))
     }
 
+    /// Whether it leaves out nothing of these servers, other than by being read-only.
+    pub fn has_all_of<'a>(&self, mut servers: impl Iterator<Item = &'a str>) -> bool {
+        let built_in = names::full(BUILT_IN, "");
+        self.denied.iter().all(|it| it.pattern().starts_with(&built_in))
+            && servers.all(|server| self.has_whole(server))
+    }
+
     /// Whether any of a server's tools could be in it, as far as can be told without listing them.
     pub fn may_have_part_of(&self, server: &ServerConfig) -> bool {
         let policy = &server.tools;
@@ -85,8 +93,11 @@ impl Profile {
     }
 
     pub fn admits<'a>(&self, server: &str, tool: &str, category: impl FnOnce() -> &'a str) -> bool {
-        let full = format!("{server}__{tool}");
-        !self.denied.iter().any(|pattern| pattern.matches(&full) || pattern.matches(tool))
+        let (full, listed) = (names::full(server, tool), names::listed(server, tool));
+        !self
+            .denied
+            .iter()
+            .any(|pattern| [&full, &listed, tool].iter().any(|it| pattern.matches(it)))
             && (self.has_whole(server)
                 || self.tools.iter().any(|pattern| pattern.matches(&full))
                 || (!self.categories.is_empty()

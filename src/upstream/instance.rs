@@ -30,6 +30,8 @@ pub trait Owner: Send + Sync {
 pub struct Instance {
     pub server: Arc<Server>,
     pub(super) owner: Option<Arc<dyn Owner>>,
+    /// Whether this gateway may run other copies of the server, for other hosts.
+    has_siblings: bool,
     /// Ends it for good.
     pub stop: CancellationToken,
     pub(super) state: Mutex<State>,
@@ -53,9 +55,11 @@ pub(super) struct State {
 
 pub(super) enum Phase {
     Stopped,
-    Starting(watch::Receiver<Option<Result<Arc<Link>>>>),
+    Starting(Starting),
     Running(Arc<Link>),
 }
+
+type Starting = watch::Receiver<Option<Result<Arc<Link>>>>;
 
 #[derive(Default)]
 struct Followed {
@@ -82,6 +86,7 @@ impl Instance {
     pub fn new(
         server: Arc<Server>,
         owner: Option<Arc<dyn Owner>>,
+        has_siblings: bool,
         stop: CancellationToken,
         tasks: TaskTracker,
     ) -> Arc<Self> {
@@ -95,7 +100,7 @@ impl Instance {
             followed: HashMap::new(),
             last_listener: 0,
         });
-        Arc::new(Self { server, owner, stop, state, turn: Default::default(), tasks })
+        Arc::new(Self { server, owner, has_siblings, stop, state, turn: Default::default(), tasks })
     }
 
     /// The running server, started for `client()` if need be. Racing callers share one start,
@@ -111,15 +116,7 @@ impl Instance {
                     }
                     Phase::Starting(starting) => (starting.clone(), state.retire.clone()),
                     Phase::Running(_) | Phase::Stopped => {
-                        let ((started, starting), retire) =
-                            (watch::channel(None), CancellationToken::new());
-                        (state.phase, state.retire) =
-                            (Phase::Starting(starting.clone()), retire.clone());
-                        (state.has_served, state.is_unresponsive) = (false, false);
-                        self.tasks.spawn(
-                            Run::new(self.clone(), client(), started, retire.clone()).live(),
-                        );
-                        (starting, retire)
+                        (self.start(&mut state, client()), state.retire.clone())
                     }
                 }
             };
@@ -129,6 +126,23 @@ impl Instance {
                 return Ok(Lease { link: outcome.unwrap_or_else(|| Err(stopped()))?, busy });
             }
         }
+    }
+
+    /// Starts it again if hosts await news of its resources, since they may never make a call.
+    pub(super) fn revive_for_subscribers(self: &Arc<Self>, client: &Arc<Client>) {
+        let is_stopped = self.describe_state().is_none() && !self.stop.is_cancelled();
+        let mut state = self.state.locked();
+        if is_stopped && state.followed.keys().any(|topic| matches!(topic, Topic::Resource(_))) {
+            self.start(&mut state, client.clone());
+        }
+    }
+
+    fn start(self: &Arc<Self>, state: &mut State, client: Arc<Client>) -> Starting {
+        let ((started, starting), retire) = (watch::channel(None), CancellationToken::new());
+        (state.phase, state.retire) = (Phase::Starting(starting.clone()), retire.clone());
+        (state.has_served, state.is_unresponsive) = (false, false);
+        self.tasks.spawn(Run::new(self.clone(), client, started, retire).live());
+        starting
     }
 
     pub fn lease_if_running(self: &Arc<Self>) -> Option<Lease> {
@@ -158,6 +172,29 @@ impl Instance {
         let mut state = self.state.locked();
         state.retire.cancel();
         state.phase = Phase::Stopped;
+    }
+
+    /// Takes what it lists now, and says whether that is news. A change that calls may have
+    /// caused is kept from the cache, which the hosts of other copies go by.
+    pub(super) fn relearn(&self, link: &Link, schemas: Schemas) -> bool {
+        let is_same = |known: &Arc<Schemas>| known.looks_like(&schemas);
+        let own = link.own_listing.locked().clone();
+        let cached = self.server.schemas(link.client.abilities);
+        let is_news = !own.as_ref().or(cached.as_ref()).is_some_and(is_same);
+        let is_private = self.has_siblings && self.state.locked().has_served;
+        if is_private && !cached.as_ref().is_some_and(is_same) {
+            self.server.extend_baseline(&schemas);
+            if is_news {
+                *link.own_listing.locked() = Some(schemas.into());
+            }
+        } else {
+            *link.own_listing.locked() = None;
+            self.server.learn(schemas, None);
+        }
+        if is_news && is_private {
+            self.server.note_change();
+        }
+        is_news
     }
 
     /// Tells a new run of the server what its hosts have subscribed to.
@@ -206,7 +243,7 @@ impl Lease {
     /// Reads the server's lists again, for one that may not have announced a change.
     pub async fn refresh(&self) {
         if let Ok(schemas) = Schemas::fetch(&self.link).await {
-            self.server().learn(schemas, None);
+            self.busy.0.relearn(&self.link, schemas);
         }
     }
 

@@ -13,12 +13,14 @@ use tokio_util::task::TaskTracker;
 
 use super::cache::SchemaCache;
 use super::instance::{Instance, Lease, Owner, stopped};
+use super::link::SIDE_REQUEST_TIMEOUT;
 use super::transport::InProcess;
-use super::{Link, Server};
+use super::{Link, Schemas, Server, share};
 use crate::config::{Config, Scope, ServerConfig};
 use crate::problem::{Cause, Result};
 use crate::protocol::{Abilities, Client, Generation};
 use crate::sync::Lock;
+use crate::wire::{Message, Object};
 
 /// Cached schemas older than this are refreshed in the background.
 const STALE_AFTER: Duration = Duration::from_hours(24);
@@ -159,6 +161,16 @@ impl Pool {
         self.instances.iter().filter(|it| &*it.key().0 == server).for_each(|it| it.retire());
     }
 
+    /// Ends the process that this gateway shares with others, which would outlast a restart.
+    pub async fn end_shared(&self, server: &str) {
+        let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
+        let links: Vec<_> = copies.filter_map(|it| it.link()).collect();
+        for link in links.iter().filter(|link| link.connection.transport.is_shared()) {
+            link.connection.send(Message::notification(share::RESTART, Object::new()));
+            let _ = timeout(SIDE_REQUEST_TIMEOUT, link.connection.closing.cancelled()).await;
+        }
+    }
+
     pub fn server(&self, name: &str) -> Option<Arc<Server>> {
         self.servers().iter().find(|server| &*server.name == name).cloned()
     }
@@ -185,6 +197,7 @@ impl Pool {
                 Instance::new(
                     server.clone(),
                     owner.cloned(),
+                    tenant != Tenant::Everyone && !owner.is_some_and(|owner| owner.is_sole()),
                     self.stop.child_token(),
                     self.tasks.clone(),
                 )
@@ -204,6 +217,16 @@ impl Pool {
     pub fn lease_if_running(&self, server: &Server, requester: &Requester) -> Option<Lease> {
         let key = (server.name.clone(), requester.tenant(server.config().scope));
         self.instances.get(&key)?.lease_if_running()
+    }
+
+    /// What this requester's own copies of servers list, where the cache says otherwise.
+    pub fn own_listings(&self, requester: &Requester) -> Vec<(Arc<str>, Arc<Schemas>)> {
+        let listing = |server: &Arc<Server>| {
+            let key = (server.name.clone(), requester.tenant(server.config().scope));
+            let listing = self.instances.get(&key)?.link()?.own_listing.locked().clone()?;
+            Some((key.0, listing))
+        };
+        self.servers().iter().filter_map(listing).collect()
     }
 
     /// The servers that are running for this host alone.

@@ -25,6 +25,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const SETTLING_TIME: Duration = Duration::from_millis(25);
 /// How long calls on an expired session get to learn that they were not delivered.
 const EXPIRY_GRACE: Duration = Duration::from_millis(250);
+/// How often in a row a failing server is started for its subscribers alone.
+const MAX_REVIVALS: u32 = 20;
 
 pub struct Run {
     instance: Arc<Instance>,
@@ -72,11 +74,18 @@ impl Run {
             ending = life => ending,
             never = self.attend(events) => never,
         };
+        let mut failures = 0;
         if let Err(problem) = ending {
-            backoff.fail();
+            failures = backoff.fail();
             self.report(problem);
         }
+        if failures <= MAX_REVIVALS {
+            instance.revive_for_subscribers(&self.client);
+        }
         let link = self.started.borrow().clone().and_then(Result::ok);
+        if link.as_ref().is_some_and(|link| link.own_listing.locked().take().is_some()) {
+            server.note_change();
+        }
         if let Some(link) =
             link.filter(|link| self.retire.is_cancelled() && link.connection.has_calls())
         {
@@ -146,16 +155,12 @@ impl Run {
             self.lists_changed.notified().await;
             sleep(SETTLING_TIME).await;
             let _ = self.lists_changed.notified().now_or_never();
-            let before = server.schemas(link.client.abilities);
             if let Ok(Ok(schemas)) =
                 timeout(server.config().start_timeout, Schemas::fetch(link)).await
+                && !self.instance.relearn(link, schemas)
             {
-                let is_idle_talk = before.is_some_and(|before| before.looks_like(&schemas));
-                server.learn(schemas, None);
                 // Some servers announce a change whenever they are listed.
-                if is_idle_talk {
-                    sleep(20 * SETTLING_TIME).await;
-                }
+                sleep(20 * SETTLING_TIME).await;
             }
         }
     }

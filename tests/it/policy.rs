@@ -163,6 +163,8 @@ fn a_changed_definition_is_shown_and_can_be_held_until_it_is_approved() {
         sandbox.check_of("mock")["detail"],
         "2 tools changed, and held: described, flipped"
     );
+    assert_eq!(sandbox.status_of("mock")["heldTools"], json!(["described", "flipped"]));
+    assert_contains!(sandbox.succeed(&["mcp-status"]), "held: described, flipped", "tools approve");
     assert_transcript!(sandbox, ["tools", "diff"], @r#"
     exit 0
     mock__described
@@ -188,4 +190,93 @@ fn a_changed_definition_is_shown_and_can_be_held_until_it_is_approved() {
     sandbox.servers(json!({"mock": mock.entry()}));
     assert_eq!(sandbox.call("described")["tool"], "described");
     assert_eq!(pluck(&sandbox.json(&["tools", "diff"]), "name"), ["mock__described"]);
+}
+
+#[test]
+fn a_call_without_an_id_reaches_no_server() {
+    let (sandbox, mock) = Sandbox::with_entry(json!({}), json!({"denyTools": ["write"]}));
+    let mut host = sandbox.host();
+    host.call("mock__echo", json!({}));
+    host.notify("tools/call", json!({"name": "write"}));
+    host.notify("notifications/acme", json!({}));
+    mock.wait_for("notifications/acme");
+    assert_eq!(mock.received("tools/call").len(), 1);
+}
+
+#[test]
+fn a_tool_can_be_denied_or_guarded_by_its_listed_name() {
+    for server in ["plain", "not.plain"] {
+        let sandbox = Sandbox::new();
+        let mock = sandbox.mock("mock", json!({"tools": [tool("db.wipe")]}));
+        sandbox.servers(json!({server: mock.entry()}));
+        let listed = sandbox.host_with(Era::Legacy, &["--expose", "direct"]).tool_names().remove(0);
+        let guard = json!({"matcher": listed, "hooks": [{"type": "command", "command": "exit 2"}]});
+        for (entry, profile, hooks, reason) in [
+            (json!({"denyTools": [listed]}), json!({}), json!({}), "forbids it"),
+            (json!({}), json!({"denyTools": [listed]}), json!({}), "not in this profile"),
+            (json!({}), json!({}), json!({"PreToolUse": [guard]}), "A hook blocked"),
+        ] {
+            let servers = json!({server: mock.entry_with(entry)});
+            sandbox
+                .config(json!({"mcpServers": servers, "profiles": {"p": profile}, "hooks": hooks}));
+            let mut host = sandbox.host_with(Era::Legacy, &["--profile", "p"]);
+            assert_contains!(failure(&host.call(&listed, json!({}))), reason);
+            assert!(!sandbox.check_of(server).to_string().contains("matches nothing"));
+        }
+    }
+}
+
+#[test]
+fn a_waiting_call_is_refused_if_its_tool_is_denied_meanwhile() {
+    let (sandbox, mock) = Sandbox::with_entry(json!({}), json!({"maxConcurrent": 1}));
+    let mut host = sandbox.host_with(Era::Legacy, &["--expose", "direct"]);
+    let blocking = host.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    mock.wait_for("tools/call");
+    let waiting = host.begin_call("mock__write", json!({}));
+    assert_eq!(host.tool_names().len(), 2);
+    sandbox.servers(
+        json!({"mock": mock.entry_with(json!({"maxConcurrent": 1, "denyTools": ["write"]}))}),
+    );
+    until("the reload", || host.tool_names() == ["mock__echo"]);
+    host.notify("notifications/cancelled", json!({"requestId": blocking}));
+    assert_contains!(failure(&host.response(&waiting)), "forbids it");
+    assert_eq!(mock.received("tools/call").len(), 1);
+}
+
+#[test]
+fn a_built_in_prompt_follows_the_rules_of_its_tool() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    sandbox.call("mock__echo");
+    let guard =
+        json!({"matcher": "gateway__doctor", "hooks": [{"type": "command", "command": "exit 2"}]});
+    for config in [
+        json!({"mcpServers": {"mock": mock.entry()}, "readOnly": true}),
+        json!({"mcpServers": {"mock": mock.entry(), "gateway": {"denyTools": ["doctor"]}}}),
+        json!({"mcpServers": {"mock": mock.entry()}, "hooks": {"PreToolUse": [guard]}}),
+    ] {
+        sandbox.config(config);
+        let mut host = sandbox.host();
+        failure(&host.request("prompts/get", json!({"name": "doctor"})));
+        assert_contains!(host.request("prompts/get", json!({"name": "mcp-status"})), "SERVER");
+    }
+    assert_eq!(mock.launches().len(), 1);
+}
+
+#[test]
+fn a_profile_that_leaves_something_out_cannot_see_it_through_the_built_in_server() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    let profiles = json!({
+        "denying": {"denyTools": ["mock__*"]},
+        "choosing": {"servers": ["gateway"]},
+        "open": {"readOnly": true, "denyTools": ["gateway__usage"]},
+    });
+    sandbox.config(json!({"mcpServers": {"mock": mock.entry()}, "profiles": profiles}));
+    for profile in ["denying", "choosing"] {
+        let mut host = sandbox.host_with(Era::Legacy, &["--profile", profile]);
+        let logs = host.call("gateway__logs", json!({"server": "mock"}));
+        assert_contains!(failure(&logs), "reaches every server");
+        failure(&host.request("prompts/get", json!({"name": "mcp-status"})));
+    }
+    let mut host = sandbox.host_with(Era::Legacy, &["--profile", "open"]);
+    assert_contains!(text(&host.call("gateway__status", json!({}))), "SERVER");
 }

@@ -168,3 +168,80 @@ fn a_failed_start_is_explained_and_a_deep_state_folder_is_no_obstacle() {
         pid_of(&second.call("mock__echo", json!({})))
     );
 }
+
+#[test]
+fn what_a_cancelled_call_goes_on_to_say_reaches_no_other_host() {
+    let (sandbox, mock) = shared(json!({}));
+    let [mut cancelling, mut other] = [(); 2].map(|()| {
+        sandbox.unopened_host(Era::Legacy, &[]).declaring(json!({"sampling": {}})).opened()
+    });
+    other.call("mock__echo", json!({}));
+    let question = json!({"ask": {"method": "sampling/createMessage"}});
+    let id =
+        cancelling.begin_call("mock__echo", steps(json!([question, {"log": "error"}, question])));
+    let first = cancelling.expect("sampling/createMessage");
+    other.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    until("its call", || mock.received("tools/call").len() == 3);
+    cancelling.notify("notifications/cancelled", json!({"requestId": id}));
+    mock.wait_for("notifications/cancelled");
+    cancelling.send_line(&json!({"jsonrpc": "2.0", "id": first["id"], "result": {}}).to_string());
+    until("the refusal", || mock.journal().contains("Several hosts"));
+    other.call("mock__echo", json!({}));
+    assert!(other.unread.is_empty(), "{:?}", other.unread);
+
+    // The cancelled call has now been answered, which ends the doubt.
+    other.begin_call("mock__echo", steps(json!([question])));
+    other.expect("sampling/createMessage");
+}
+
+#[test]
+fn baseline_variables_prevent_sharing_only_if_they_choose_a_target() {
+    let (mut sandbox, _mock) = shared(json!({}));
+    let mut first = sandbox.host();
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let ordinary = sandbox.env.clone();
+    for (name, value, is_shared) in [
+        ("PIP_INDEX_URL", "https://bob:pass@index.invalid", false),
+        ("DOCKER_HOST", "elsewhere.invalid", false),
+        ("https_proxy", "proxy.invalid:1", false),
+        ("TERM", "dumb", true),
+        ("PATH", "/bin:/usr/bin", true),
+        ("npm_config_user_agent", "npm/11", true),
+    ] {
+        sandbox.env.clone_from(&ordinary);
+        sandbox.set(name, value);
+        let other = pid_of(&sandbox.host().call("mock__echo", json!({})));
+        assert_eq!(other == pid, is_shared, "{name}");
+    }
+}
+
+#[test]
+fn a_frozen_server_is_replaced_for_everyone_but_a_busy_one_is_not() {
+    let entry = json!({"scope": "project", "healthInterval": "200ms"});
+    let (sandbox, mock) = Sandbox::with_entry(json!({"isSerial": true}), entry);
+    let [mut first, mut second] = [sandbox.host(), sandbox.host()];
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let await_pings = || {
+        let pings = mock.received("ping").len();
+        until("answered pings", || mock.received("ping").len() > pings + 6);
+    };
+    await_pings();
+    assert_eq!(pid_of(&second.call("mock__echo", steps(json!([{"sleep": 4000}])))), pid);
+    await_pings();
+    signal(pid, "STOP");
+    until("its end", || !is_alive(pid));
+    assert_eq!(pid_of(&first.call("echo", json!({}))), pid_of(&second.call("echo", json!({}))));
+}
+
+#[test]
+fn a_restart_ends_a_frozen_server_that_another_gateway_is_calling() {
+    let (sandbox, mock) = shared(json!({}));
+    let [mut first, mut second] = [sandbox.host(), sandbox.host()];
+    let pid = pid_of(&first.call("mock__echo", json!({})));
+    let stuck = second.begin_call("mock__echo", steps(json!([{"sleep": 600_000}])));
+    until("its call", || mock.received("tools/call").len() == 2);
+    signal(pid, "STOP");
+    first.call("gateway__restart", json!({"server": "mock"}));
+    assert_contains!(failure(&second.response(&stuck)), "it was restarted");
+    assert_ne!(pid_of(&first.call("mock__echo", json!({}))), pid);
+}
