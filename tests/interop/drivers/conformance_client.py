@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 import httpx2
@@ -23,12 +23,18 @@ IS_MODERN = os.environ.get("MCP_CONFORMANCE_PROTOCOL_VERSION") == "2026-07-28"
 METADATA_URL = "https://conformance-test.local/client-metadata.json"
 SAMPLES = {"string": "x", "integer": 1, "number": 1, "boolean": True, "object": {}, "array": []}
 MAX_LOGINS = 3
+Named = TypeVar("Named", types.Tool, types.Prompt)
 
 
 async def accept(context: Any, params: Any) -> types.ElicitResult:
     fields = params.requested_schema.get("properties", {})
     content = {name: field.get("default", True) for name, field in fields.items()}
     return types.ElicitResult(action="accept", content=content)
+
+
+def upstream(items: list[Named]) -> list[Named]:
+    """Leaves out the gateway's own, since its doctor would connect as a second, legacy client."""
+    return [item for item in items if item.name.startswith("up__")]
 
 
 def calls_for(tools: list[types.Tool]) -> list[dict[str, Any]]:
@@ -49,14 +55,14 @@ async def use_everything(env: dict[str, str]) -> str:
     mode = "auto" if IS_MODERN else "legacy"
     async with Client(gateway, mode=mode, elicitation_callback=accept) as client:
         said: list[Any] = [await client.call_tool("find_tools", {})]
-        for call in calls_for((await client.list_tools()).tools):
+        for call in calls_for(upstream((await client.list_tools()).tools)):
             try:
                 said.append(await client.call_tool(call["name"], call["arguments"]))
             except MCPError as error:
                 said.append(error)
         for resource in (await client.list_resources()).resources:
             said.append(await client.read_resource(resource.uri))
-        for prompt in (await client.list_prompts()).prompts:
+        for prompt in upstream((await client.list_prompts()).prompts):
             said.append(await client.get_prompt(prompt.name))
     return str(said)
 
