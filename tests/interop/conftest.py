@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 NODE_PROGRAMS = HERE / "node_modules/.bin"
 PYTHON_PROGRAMS = Path(sys.executable).parent
 GATEWAY = os.environ["GATEWAY"]
-CLIENTS = {
+CLIENTS: dict[str, list[str | Path]] = {
     "python": [sys.executable, HERE / "drivers/client.py"],
     "typescript": ["node", HERE / "drivers/client.ts"],
 }
@@ -36,7 +36,11 @@ class World:
         path.write_text(json.dumps({"mcpServers": servers, **settings}))
 
     def attempt(self, *command: Any) -> subprocess.CompletedProcess[str]:
-        options = {"cwd": self.project, "env": self.env, "stdin": subprocess.DEVNULL}
+        options: dict[str, Any] = {
+            "cwd": self.project,
+            "env": self.env,
+            "stdin": subprocess.DEVNULL,
+        }
         return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
 
     def run(self, *command: Any) -> str:
@@ -46,7 +50,7 @@ class World:
 
     def exported_entry(self) -> dict[str, Any]:
         self.run(GATEWAY, "export-mcp", ".mcp.json")
-        return json.loads((self.project / ".mcp.json").read_text())["mcpServers"]["gateway"]
+        return dict(json.loads((self.project / ".mcp.json").read_text())["mcpServers"]["gateway"])
 
     def drive(self, sdk: str, entry: dict[str, Any], modern: bool, calls: list[Any]) -> Any:
         plan = {"entry": entry, "modern": modern, "calls": calls}
@@ -71,7 +75,7 @@ class World:
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return int(listener.getsockname()[1])
 
 
 @pytest.fixture

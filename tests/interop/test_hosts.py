@@ -130,10 +130,11 @@ def test_codex_lists_the_gateways_tools(world: World) -> None:
     """`codex mcp list` only reads the config, so this asks the server behind its editor plugins."""
     codex(world, NO_MODEL)
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = ["timeout", "600", CODEX, "app-server"]
+    command = ["timeout", "600", str(CODEX), "app-server"]
     with subprocess.Popen(command, cwd=world.project, env=world.env, **pipes) as server:
 
         def ask(method: str, params: dict[str, Any]) -> Any:
+            assert server.stdout
             request = {"id": method, "method": method, "params": params}
             print(json.dumps(request), file=server.stdin, flush=True)
             return next(it for it in map(json.loads, server.stdout) if it.get("id") == method)
