@@ -52,9 +52,10 @@ pub struct Package {
     pub ecosystem: String,
     pub name: String,
     pub version: String,
-    /// Its program, and what `python -m` runs, where those differ from its name.
+    /// Its program, where that differs from its name.
     program: Option<String>,
-    module: Option<String>,
+    /// What `python -m` runs, for a package whose maker documents that.
+    pub module: Option<String>,
     /// Requirements that it needs but does not state.
     #[serde(default)]
     pub with: Vec<String>,

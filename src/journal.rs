@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Locations, Recorded};
 use crate::files;
 use crate::problem::Result;
-use crate::router::{CallRecord, Gateway, Outcome};
+use crate::router::{CallRecord, Caller, Gateway, Outcome};
 use crate::sync::Lock;
 
 const FORMAT_VERSION: u32 = 1;
@@ -35,6 +35,9 @@ pub struct Entry<'a> {
     pub micros: u64,
     pub bytes_in: usize,
     pub bytes_out: usize,
+    /// Not a call, but a list or a search with which the host learnt of tools.
+    #[serde(default, rename = "overhead", skip_serializing_if = "std::ops::Not::not")]
+    pub is_overhead: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     params: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,27 +47,40 @@ pub struct Entry<'a> {
 /// Records the gateway's calls from now on.
 pub fn keep(gateway: &Gateway) {
     let unwritten = Arc::new(Mutex::new(Vec::new()));
-    gateway.observe(move |call| {
-        let gateway = call.caller.gateway();
-        let (config, mut lines) = (gateway.config(), unwritten.locked());
-        if config.record == Recorded::Off || lines.len() as u64 > MAX_FILE_BYTES {
-            return;
-        } else if lines.is_empty() {
-            let (unwritten, path, stopping) =
-                (unwritten.clone(), path(&config.locations), gateway.pool.stopping());
-            gateway.chores.spawn(async move {
-                stopping.run_until_cancelled(tokio::time::sleep(WRITE_DELAY)).await;
-                let lines = std::mem::take(&mut *unwritten.locked());
-                let _ = tokio::task::spawn_blocking(move || {
-                    files::append(&path, &lines, MAX_FILE_BYTES)
-                })
-                .await;
-            });
-        }
-        serde_json::to_writer(&mut *lines, &Entry::new(call, config.record))
-            .expect("it serializes");
-        lines.push(b'\n');
+    let for_calls = unwritten.clone();
+    gateway
+        .observe(move |call| note(call.caller, &for_calls, |recorded| Entry::new(call, recorded)));
+    gateway.observe_overhead(move |caller, what, bytes| {
+        note(caller, &unwritten, |_| Entry {
+            bytes_out: bytes,
+            is_overhead: true,
+            ..Entry::bare(caller, "", what)
+        })
     });
+}
+
+fn note<'a>(
+    caller: &Caller,
+    unwritten: &Arc<Mutex<Vec<u8>>>,
+    entry: impl FnOnce(Recorded) -> Entry<'a>,
+) {
+    let gateway = caller.gateway();
+    let (config, mut lines) = (gateway.config(), unwritten.locked());
+    if config.record == Recorded::Off || lines.len() as u64 > MAX_FILE_BYTES {
+        return;
+    } else if lines.is_empty() {
+        let (unwritten, path, stopping) =
+            (unwritten.clone(), path(&config.locations), gateway.pool.stopping());
+        gateway.chores.spawn(async move {
+            stopping.run_until_cancelled(tokio::time::sleep(WRITE_DELAY)).await;
+            let lines = std::mem::take(&mut *unwritten.locked());
+            let _ =
+                tokio::task::spawn_blocking(move || files::append(&path, &lines, MAX_FILE_BYTES))
+                    .await;
+        });
+    }
+    serde_json::to_writer(&mut *lines, &entry(config.record)).expect("it serializes");
+    lines.push(b'\n');
 }
 
 /// Oldest first. A line that was cut short, or is from a later release, is passed over.
@@ -89,12 +105,6 @@ impl<'a> Entry<'a> {
             |json: &str| format!("{:.MAX_PAYLOAD_CHARS$}", server.redactor().redact(json));
         let has_payloads = recorded == Recorded::Payloads;
         Self {
-            v: FORMAT_VERSION,
-            at: now(),
-            host: call.caller.client.name().into(),
-            profile: call.caller.host.profile.as_deref().map(Cow::from),
-            server: Cow::from(&*server.name),
-            tool: Cow::from(&call.tool.own_name),
             outcome: call.outcome,
             micros: call.took.as_micros() as u64,
             bytes_in: call.params.size(),
@@ -106,6 +116,25 @@ impl<'a> Entry<'a> {
                 .as_ref()
                 .filter(|_| has_payloads)
                 .map(|result| excerpt(result.raw())),
+            ..Self::bare(call.caller, &server.name, &call.tool.own_name)
+        }
+    }
+
+    fn bare(caller: &'a Caller, server: &'a str, tool: &'a str) -> Self {
+        Self {
+            v: FORMAT_VERSION,
+            at: now(),
+            host: caller.client.name().into(),
+            profile: caller.host.profile.as_deref().map(Cow::from),
+            server: server.into(),
+            tool: tool.into(),
+            outcome: Outcome::Ok,
+            micros: 0,
+            bytes_in: 0,
+            bytes_out: 0,
+            is_overhead: false,
+            params: None,
+            result: None,
         }
     }
 }

@@ -14,6 +14,7 @@ mod router;
 
 mod catalog;
 
+mod embedding;
 mod upstream;
 
 mod hooks;

@@ -18,6 +18,7 @@ pub use tool::Tool;
 pub use crate::protocol::names::could_name;
 
 use crate::config::{Config, Profile, ServerConfig};
+use crate::embedding::Document;
 use crate::protocol::ListKind;
 use crate::upstream::{Schemas, Server};
 
@@ -31,6 +32,7 @@ pub struct Catalog {
     resources: OnceLock<Resources>,
     categories: OnceLock<Vec<String>>,
     index: OnceLock<search::Index>,
+    documents: OnceLock<Arc<Vec<Document>>>,
 }
 
 pub struct Source {
@@ -73,6 +75,7 @@ impl Catalog {
             resources: OnceLock::new(),
             categories: OnceLock::new(),
             index: OnceLock::new(),
+            documents: OnceLock::new(),
         }
     }
 
@@ -139,15 +142,20 @@ impl Catalog {
         (0..self.tools().all().len()).filter_map(|position| self.found(position))
     }
 
-    /// The tools that match a query, best first.
-    pub fn search(&self, query: &str) -> impl Iterator<Item = Found<'_>> {
+    pub fn documents(&self) -> Arc<Vec<Document>> {
+        let documents = || Arc::new(self.tools().all().iter().map(search::document).collect());
+        self.documents.get_or_init(documents).clone()
+    }
+
+    /// The tools that match a query, best first. `similarities` are the query's to the documents.
+    pub fn search(&self, query: &str, similarities: Option<&[f32]>) -> Vec<Found<'_>> {
         let index = self.index.get_or_init(|| search::Index::new(self.tools().all()));
         let exact = self.tools().named(query);
-        let ranked = index.rank(query).into_iter().filter({
+        let ranked = index.rank(query, similarities).into_iter().filter({
             let exact = exact.clone();
             move |position| !exact.contains(position)
         });
-        exact.into_iter().chain(ranked).filter_map(|position| self.found(position))
+        exact.into_iter().chain(ranked).filter_map(|position| self.found(position)).collect()
     }
 
     fn found(&self, position: usize) -> Option<Found<'_>> {

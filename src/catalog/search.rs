@@ -1,7 +1,10 @@
-//! Field-weighted BM25 over the tools.
+//! Field-weighted BM25 over the tools, joined with closeness in meaning where that is known.
+
+use heck::ToSnakeCase;
 
 use super::Tool;
 use super::words::{Term, Vocabulary};
+use crate::embedding::Document;
 
 /// The weights of a tool's name, its server's name, its description and its parameters' names.
 const FIELD_WEIGHTS: [f32; 4] = [5.0, 3.0, 1.0, 0.5];
@@ -9,6 +12,10 @@ const FIELD_WEIGHTS: [f32; 4] = [5.0, 3.0, 1.0, 0.5];
 const SATURATION: f32 = 3.0;
 /// BM25's `b`: how far a long field counts against its terms.
 const LENGTH_PENALTY: f32 = 0.75;
+/// What the best match by words adds to a cosine similarity.
+const WORDS_WEIGHT: f32 = 0.25;
+/// A tool that shares no word with the query must be at least this close to it.
+const MIN_SIMILARITY: f32 = 0.2;
 
 pub struct Index {
     vocabulary: Vocabulary,
@@ -52,8 +59,8 @@ impl Index {
         Self { vocabulary, postings, tool_count }
     }
 
-    /// The positions of the tools that share a term with the query, best first.
-    pub fn rank(&self, query: &str) -> Vec<usize> {
+    /// The positions of the tools that match the query, best first.
+    pub fn rank(&self, query: &str, similarities: Option<&[f32]>) -> Vec<usize> {
         let mut terms = self.vocabulary.recognise(query);
         terms.sort_unstable();
         terms.dedup();
@@ -61,10 +68,21 @@ impl Index {
         for &(position, score) in terms.iter().flat_map(|&term| &self.postings[term as usize]) {
             scores[position as usize] += score;
         }
-        let mut ranked: Vec<_> = (0..self.tool_count).filter(|&at| scores[at] > 0.0).collect();
+        let is_close = |at: usize| similarities.is_some_and(|it| it[at] >= MIN_SIMILARITY);
+        let mut ranked: Vec<_> =
+            (0..self.tool_count).filter(|&at| scores[at] > 0.0 || is_close(at)).collect();
+        let best = scores.iter().copied().fold(f32::EPSILON, f32::max);
+        for (score, similarity) in scores.iter_mut().zip(similarities.unwrap_or_default()) {
+            *score = similarity + WORDS_WEIGHT * *score / best;
+        }
         ranked.sort_by(|&a, &b| f32::total_cmp(&scores[b], &scores[a]));
         ranked
     }
+}
+
+pub fn document(Tool { item, .. }: &Tool) -> Document {
+    let name = format!("{} {}", item.source.server.name, item.own_name).to_snake_case();
+    Document { name: name.replace('_', " "), description: item.description() }
 }
 
 fn fields(tool: &Tool) -> [String; 4] {

@@ -7,6 +7,9 @@ use rust_stemmers::{Algorithm, Stemmer};
 
 /// A description past this length adds little but time.
 const MAX_TEXT_BYTES: usize = 4096;
+/// Common in queries but rare in tools' names, where they would count for too much.
+const FILLERS: &str = "a an the of to in on for and or is are be my me i our we it its this that \
+    with from by at as what which who how can do does have has";
 
 /// Numbers terms, and remembers each word's stem, since stemming is the slow part.
 pub struct Vocabulary {
@@ -47,7 +50,11 @@ impl Vocabulary {
     /// The known terms of a text.
     pub fn recognise(&self, text: &str) -> Vec<Term> {
         let mut found = Vec::new();
-        split(text, |word| found.extend(self.terms.get(&*self.stemmer.stem(word))));
+        split(text, |word| {
+            if !FILLERS.split(' ').any(|filler| filler == word) {
+                found.extend(self.terms.get(&*self.stemmer.stem(word)));
+            }
+        });
         found
     }
 }

@@ -9,9 +9,10 @@ use serde_json::json;
 use super::doctor::{self, Check};
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::probe::{Probe, probe_within};
-use super::{Context, Verdict, import, with_servers};
+use super::{Context, Verdict, import, model, with_servers};
 use crate::config::{Config, ConfigEditor, Level, Locations};
 use crate::editor::Editor;
+use crate::embedding::ModelFiles;
 use crate::hosts::backup::Backup;
 use crate::hosts::import::{Imported, Plan};
 use crate::hosts::{HostFile, Mount};
@@ -83,6 +84,12 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         hint: problem.hint + " `gateway init --undo` puts everything back.",
         ..problem
     })?;
+
+    // Agreeing to everything in advance is not asking for a download.
+    let lacks_model = matches!(ModelFiles::find(&config), Ok(None));
+    if !args.yes && lacks_model && output::confirm(&format!("Fetch {}?", model::offer())) {
+        model::fetch(&config).await.unwrap_or_else(|problem| output::report("warning", &problem));
+    }
 
     let checks: Vec<_> = probes.iter().map(Check::of_probe).collect();
     let mut report = import::report(&plan);

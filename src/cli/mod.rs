@@ -9,12 +9,14 @@ mod import;
 mod init;
 mod login;
 mod logs;
+mod model;
 mod output;
 mod probe;
 mod refresh;
 mod serve;
 mod status;
 mod switch;
+mod tokens;
 mod tools;
 mod trust;
 mod usage;
@@ -30,7 +32,7 @@ use self::output::Output;
 use crate::config::{Config, Level, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
-use crate::{built_in, hosts, journal, platform, upstream};
+use crate::{built_in, embedding, hosts, journal, platform, upstream};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -90,7 +92,7 @@ enum Command {
     Refresh(refresh::Args),
     /// Show what a server has written to stderr
     Logs(logs::Args),
-    /// Show calls, their latency and their errors
+    /// Show calls, their latency and errors, and the tokens saved
     Usage(usage::Args),
     /// Approve this project's .gateway/ and .env
     Trust(trust::Args),
@@ -105,6 +107,12 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = upstream::HELPER_COMMAND, hide = true)]
     Helper,
+    #[command(name = embedding::HELPER_COMMAND, hide = true)]
+    SearchHelper {
+        #[command(flatten)]
+        files: embedding::ModelFiles,
+        store: PathBuf,
+    },
 }
 
 /// What every command is given.
@@ -209,6 +217,10 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Remove(args) => switch::run(&context, switch::Action::Remove, &args),
         Command::Enable(args) => switch::run(&context, switch::Action::Enable, &args),
         Command::Disable(args) => switch::run(&context, switch::Action::Disable, &args),
+        Command::SearchHelper { files, store } => {
+            embedding::serve(&files, &store);
+            Ok(Verdict::Success)
+        }
         Command::Import(args) => import::run(&context, &args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -225,7 +237,7 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Login(args) => Box::pin(login::run(&context, &args)).await,
         Command::Logout { server } => login::log_out(&context, &server).await,
         Command::Logs(args) => logs::run(&context, &args).await,
-        Command::Usage(args) => usage::run(&context, &args),
+        Command::Usage(args) => usage::run(&context, &args).await,
         Command::Helper => Box::pin(upstream::run_helper()).await.map(|()| Verdict::Success),
         Command::Config(command) => config::run(&context, &command),
     }

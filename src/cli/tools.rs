@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::output::{self, BOLD, DIM, Progress, paint};
 use super::probe::probe;
-use super::{Context, Restrictions, Verdict, changes, with_servers};
+use super::{Context, Restrictions, Verdict, changes, model, tokens, with_servers};
 use crate::catalog::{Found, Lookup};
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Abilities;
@@ -73,6 +73,8 @@ struct Row<'a> {
     category: &'a str,
     description: String,
     read_only: bool,
+    /// An estimate of what its definition costs.
+    tokens: usize,
     input_schema: &'a Json,
 }
 
@@ -107,13 +109,14 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
         }
     }
     let catalog = caller.catalog();
-    let found = router::find(&catalog, &query);
+    let found = router::find(caller, &catalog, &query, model::PATIENCE).await;
     let rows = found.iter().take(limit).map(|&Found { tool, category }| Row {
         name: &tool.item.name,
         server: &tool.item.source.server.name,
         category,
         description: tool.item.description(),
         read_only: tool.is_read_only,
+        tokens: tokens::of_tool(tool),
         input_schema: &tool.input_schema,
     });
     context.output.show(&rows.collect::<Vec<_>>(), |rows| {
@@ -128,10 +131,11 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
                 paint(BOLD, row.name),
                 output::inert(row.category),
                 paint(DIM, access),
+                format!("{:7}", row.tokens),
                 output::inert(first_line),
             ]
         });
-        output::table(&["TOOL", "CATEGORY", "ACCESS", "DESCRIPTION"], cells)
+        output::table(&["TOOL", "CATEGORY", "ACCESS", "~TOKENS", "DESCRIPTION"], cells)
     });
     Ok(Verdict::Success)
 }

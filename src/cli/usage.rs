@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::output::{self, BAD, BOLD, DIM, paint};
+use super::tokens::{self, Costs};
 use super::{Context, Verdict};
-use crate::config::Locations;
 use crate::journal::{self, Entry};
 use crate::problem::Result;
+use crate::protocol::Abilities;
 use crate::router::Outcome;
 
 #[derive(clap::Args)]
@@ -34,6 +35,19 @@ enum Grouping {
 struct Report {
     total: Row,
     rows: Vec<Row>,
+    tokens: Tokens,
+}
+
+/// Estimates of what hosts were sent in order to learn of tools.
+#[derive(Serialize)]
+struct Tokens {
+    #[serde(flatten)]
+    costs: Costs,
+    listings: usize,
+    /// In those listings, and in the replies to searches.
+    sent: usize,
+    /// Against the whole catalog in each listing.
+    saved: i64,
 }
 
 #[derive(Serialize)]
@@ -49,10 +63,15 @@ struct Row {
     bytes_out: usize,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    let mut entries = journal::read(&Locations::find(None)?)?;
+pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+    let gateway = context.gateway()?;
+    gateway.pool.read_cache().await;
+    let mut entries = journal::read(&gateway.config().locations)?;
     let earliest = u128::from(journal::now()).saturating_sub(args.since.as_millis());
     entries.retain(|entry| u128::from(entry.at) >= earliest);
+    let overhead: Vec<_> = entries.extract_if(.., |entry| entry.is_overhead).collect();
+    let tokens =
+        Tokens::new(Costs::of(gateway.catalog(Abilities::all(), None).browse()), &overhead);
     entries.sort_by_key(|entry| entry.micros);
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for entry in &entries {
@@ -68,14 +87,43 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     rows.sort_by_key(|row| std::cmp::Reverse(row.calls));
     let total = Row::new("total".into(), &entries.iter().collect::<Vec<_>>());
 
-    context.output.show(&Report { total, rows }, |Report { total, rows }| {
-        if rows.is_empty() {
-            return format!("No calls in the last {}.", humantime::format_duration(args.since));
-        }
+    context.output.show(&Report { total, rows, tokens }, |Report { total, rows, tokens }| {
         let headings = ["", " CALLS", "ERRORS", "  MEDIAN", "     P95", "     SENT", " RECEIVED"];
-        output::table(&headings, rows.iter().map(|row| row.cells(BOLD)).chain([total.cells(DIM)]))
+        let calls = match rows.is_empty() {
+            true => format!("No calls in the last {}.", humantime::format_duration(args.since)),
+            false => output::table(
+                &headings,
+                rows.iter().map(|row| row.cells(BOLD)).chain([total.cells(DIM)]),
+            ),
+        };
+        format!("{}{}", calls.trim_end(), tokens.describe())
     });
     Ok(Verdict::Success)
+}
+
+impl Tokens {
+    fn new(costs: Costs, overhead: &[Entry]) -> Self {
+        let listings = overhead.iter().filter(|entry| entry.tool == "tools/list").count();
+        let sent = tokens::of_bytes(overhead.iter().map(|entry| entry.bytes_out).sum());
+        Self { saved: (listings * costs.catalog) as i64 - sent as i64, costs, listings, sent }
+    }
+
+    fn describe(&self) -> String {
+        let Self { costs, listings, sent, saved } = self;
+        if costs.catalog == 0 {
+            return String::new();
+        }
+        let verdict = if *saved < 0 { "more than that" } else { "saved" };
+        format!(
+            "\n\n{}\n\nAll the tools are about {} tokens, and so {} in {}.\n\
+             Lists and searches really sent {sent}: {} {verdict}.",
+            costs.bars(),
+            costs.catalog,
+            listings * costs.catalog,
+            output::count(*listings, "listing"),
+            saved.abs(),
+        )
+    }
 }
 
 impl Row {

@@ -43,6 +43,12 @@ pub struct Settings {
     pub record: Option<Recorded>,
     /// Whether the gateway keeps itself mounted in the project's `.mcp.json`. Default: `off`.
     pub auto_export: Option<AutoExport>,
+    /// A folder with an embedding model, in place of the one that `refresh --fetch-model` fetches.
+    pub search_model: Option<String>,
+    /// About how many bytes a reply of `find_tools` may have. Default: 8000.
+    pub search_bytes: Option<usize>,
+    /// Cut text results into pages of this many bytes. Default: results are never cut.
+    pub page_bytes: Option<usize>,
 }
 
 /// One server.

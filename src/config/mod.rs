@@ -66,6 +66,9 @@ pub struct Config {
     pub hold_changes: bool,
     pub record: Recorded,
     pub auto_export: AutoExport,
+    pub search_model: Option<PathBuf>,
+    pub search_bytes: usize,
+    pub page_bytes: Option<usize>,
     pub profiles: IndexMap<String, Arc<Profile>>,
     pub hooks: Vec<hooks::Hook>,
     /// Whether `servers` is the registry's starter set, because no file lists any.
@@ -110,6 +113,9 @@ impl Config {
             hold_changes: false,
             record: Recorded::default(),
             auto_export: AutoExport::default(),
+            search_model: None,
+            search_bytes: 8000,
+            page_bytes: None,
             profiles: IndexMap::new(),
             hooks: Vec::new(),
             is_starter_set,
@@ -131,6 +137,12 @@ impl Config {
         self.read_only = settings.read_only.unwrap_or(self.read_only);
         self.hold_changes = settings.hold_changes.unwrap_or(self.hold_changes);
         self.auto_export = settings.auto_export.unwrap_or(self.auto_export);
+        self.search_bytes = settings.search_bytes.unwrap_or(self.search_bytes);
+        self.page_bytes = settings.page_bytes.or(self.page_bytes);
+        if let Some(folder) = settings.search_model {
+            let expanded = variables.expander(base).expand_now(&folder);
+            self.search_model = Some(base.join(expanded.unwrap_or(folder)));
+        }
         self.record = settings.record.unwrap_or(self.record);
         for (name, entry) in settings.profiles.unwrap_or_default() {
             self.profiles.insert(name, Arc::new(Profile::new(entry, variables.expander(base))));

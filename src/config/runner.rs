@@ -14,6 +14,13 @@ use crate::problem::{Cause, Problem, Result};
 
 const INSTALL_TIMEOUT: Duration = Duration::from_mins(10);
 
+const HAS_MODULE: &str = "import sys, importlib.util as u; sys.exit(not u.find_spec(sys.argv[1]))";
+const HAS_PACKAGE: &str = "import sys, importlib.metadata as m; m.distribution(sys.argv[1])";
+/// Runs a package's program as its script would, since few packages work with `-m`.
+const ENTRY_POINT: &str = "import sys; sys.path[:] = filter(None, sys.path); \
+    import importlib.metadata as m; points = m.distribution(sys.argv.pop(1)).entry_points; \
+    name = sys.argv.pop(1); sys.exit(next(p for p in points if p.name == name).load()())";
+
 pub fn may_install() -> bool {
     !std::env::var("GATEWAY_AUTO_INSTALL")
         .is_ok_and(|it| ["0", "false", "no", "off"].contains(&&*it.to_lowercase()))
@@ -89,7 +96,7 @@ fn skip_npx(program: &mut Program, locations: &Locations) -> Option<()> {
     Some(())
 }
 
-/// An interpreter that has the module is used as it is. Otherwise the package is installed in a
+/// An interpreter that has the package is used as it is. Otherwise the package is installed in a
 /// virtual environment in the gateway's cache, never in the interpreter itself.
 async fn provide_python_package(
     program: &mut Program,
@@ -97,10 +104,9 @@ async fn provide_python_package(
     locations: &Locations,
 ) -> Result<()> {
     let python = program.locate()?;
-    let module = package.module();
-    let top_level = module.split('.').next().unwrap_or_default();
-    let has_module =
-        "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
+    let entry_point = ["-c", ENTRY_POINT, &package.name, package.program()];
+    // The project's own files must not stand in for the package.
+    program.env.insert("PYTHONSAFEPATH".into(), String::from("1").into());
     let id =
         files::digest([python.as_os_str().as_encoded_bytes(), package.with.join(" ").as_bytes()]);
     let folder = locations
@@ -110,7 +116,14 @@ async fn provide_python_package(
     let (scripts, marker) =
         (folder.join(if cfg!(windows) { "Scripts" } else { "bin" }), folder.join("installed"));
     if !marker.exists() {
-        if step(program, &python, &["-c", has_module, top_level]).await.is_ok() {
+        let probe = match &package.module {
+            Some(module) => ["-c", HAS_MODULE, module],
+            None => ["-c", HAS_PACKAGE, &package.name],
+        };
+        if step(program, &python, &probe).await.is_ok() {
+            if package.module.is_none() {
+                program.args.splice(..2, entry_point.map(|word| word.to_owned().into()));
+            }
             return Ok(());
         } else if !may_install() {
             let detail = format!(

@@ -15,7 +15,9 @@ const FORMAT_VERSION: u32 = 1;
 
 /// Keys that cannot make the gateway run, contact, allow or reveal anything new. A key that is
 /// not listed here needs approval whenever it changes.
-const HARMLESS_KEYS: [&str; 15] = [
+const HARMLESS_KEYS: [&str; 17] = [
+    "searchBytes",
+    "pageBytes",
     "$schema",
     "version",
     "expose",

@@ -1,6 +1,7 @@
 //! `find_tools`: searching and browsing the catalog.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -20,6 +21,9 @@ const SEARCH_LIMIT: usize = 5;
 const BROWSE_LIMIT: usize = 20;
 const MAX_PROBLEMS: usize = 10;
 const MAX_PROBLEM_CHARS: usize = 400;
+const SUMMARY_CHARS: usize = 160;
+/// Long enough to index a few new tools. Past it, a search goes by words alone.
+const INDEXING_PATIENCE: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
 pub struct Query {
@@ -49,12 +53,23 @@ impl Query {
 }
 
 /// The tools for a query, best first.
-pub fn find<'a>(catalog: &'a Catalog, query: &Query) -> Vec<Found<'a>> {
+pub async fn find<'a>(
+    caller: &Caller,
+    catalog: &'a Catalog,
+    query: &Query,
+    patience: Duration,
+) -> Vec<Found<'a>> {
     let is = |wanted: &Option<String>, actual: &str| {
         wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(actual))
     };
     let mut found: Vec<_> = match &query.text {
-        Some(text) => catalog.search(text).collect(),
+        Some(text) => {
+            let (embedder, documents) = (&caller.gateway().embedder, || catalog.documents());
+            let similarities =
+                embedder.similarities(&catalog.config, documents, text, patience).await;
+            let similarities = similarities.inspect_err(|problem| tracing::warn!("{problem}"));
+            catalog.search(text, similarities.ok().flatten().as_deref())
+        }
         None => catalog.browse().collect(),
     };
     found.retain(|found| is(&query.server, &found.tool.item.source.server.name));
@@ -88,17 +103,51 @@ pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refus
 
     let catalog = query.catalog(caller).await;
     let is_overview = query.text.is_none() && query.category.is_none() && query.server.is_none();
-    let found = if is_overview { Vec::new() } else { find(&catalog, &query) };
-    let page = &found[start.min(found.len())..start.saturating_add(limit).min(found.len())];
-    let end = start + page.len();
+    let found = match is_overview {
+        true => Vec::new(),
+        false => find(caller, &catalog, &query, INDEXING_PATIENCE).await,
+    };
+    let wanted = &found[start.min(found.len())..start.saturating_add(limit).min(found.len())];
+    let problems = problems(caller, &catalog, &query);
+    let others = problems.as_ref().map_or(0, Json::size)
+        + instructions(&wanted[..wanted.len().min(BROWSE_LIMIT)]).map_or(0, |it| it.size());
+    let budget = catalog.config.search_bytes;
+    let (tools, is_abridged) = fit(wanted, budget - others.min(budget / 2));
+    let (page, end) = (&wanted[..tools.len()], start + tools.len());
     let reply = Object::new()
-        .with("tools", Json::array_of(page.iter().map(describe)))
+        .with("tools", Json::array_of(tools))
+        .with_some(
+            "note",
+            is_abridged.then_some("Search for a tool's name to get its inputSchema."),
+        )
         .with_some("total", (end < found.len()).then_some(found.len()))
         .with_some("nextCursor", (end < found.len()).then(|| end.to_string()))
         .with_some("instructions", instructions(page))
         .with_some("categories", found.is_empty().then(|| categories(&catalog)))
-        .with_some("problems", problems(caller, &catalog, &query));
+        .with_some("problems", problems);
+    caller.gateway().note_overhead(caller, FIND_TOOLS, reply.size());
     Ok(caller.own_result("tools/call", protocol::text_result(Json::from(reply).raw())))
+}
+
+/// As many tools as the budget has room for, with whole schemas for the best of them, and whether
+/// any is without. The first is always whole, or a large tool could never be seen.
+fn fit(tools: &[Found], budget: usize) -> (Vec<Json>, bool) {
+    let (mut shown, mut used, mut is_abridged) = (Vec::new(), 0, false);
+    for found in tools {
+        let entry = if shown.is_empty() { describe(found) } else { summarise(found) };
+        if !shown.is_empty() && used + entry.size() > budget {
+            break;
+        }
+        used += entry.size();
+        shown.push(entry);
+    }
+    for (entry, whole) in shown.iter_mut().zip(tools.iter().map(describe)).skip(1) {
+        match used - entry.size() + whole.size() {
+            with_whole if with_whole <= budget => (used, *entry) = (with_whole, whole),
+            _ => is_abridged = true,
+        }
+    }
+    (shown, is_abridged)
 }
 
 /// What to say after a name that is like no tool's.
@@ -119,6 +168,23 @@ fn describe(Found { tool, .. }: &Found) -> Json {
         .with("name", &tool.item.name)
         .with("description", description.unwrap_or_else(|| "".into()))
         .with("inputSchema", tool.input_schema.clone())
+        .with("readOnly", tool.is_read_only)
+        .into()
+}
+
+fn summarise(Found { tool, .. }: &Found) -> Json {
+    let required: Vec<String> =
+        tool.input_schema.get("required").and_then(|it| it.decode()).unwrap_or_default();
+    let parameters = tool.parameters();
+    let parameters = parameters.iter().map(|(name, schema)| {
+        let mark = if required.iter().any(|it| *it == name) { "" } else { "?" };
+        let kind = schema.get("type").and_then(|it| it.decode::<String>());
+        format!("{name}{mark}: {}", kind.as_deref().unwrap_or("any"))
+    });
+    Object::new()
+        .with("name", &tool.item.name)
+        .with("description", format!("{:.SUMMARY_CHARS$}", tool.item.description().trim()))
+        .with("signature", format!("({})", parameters.collect::<Vec<_>>().join(", ")))
         .with("readOnly", tool.is_read_only)
         .into()
 }

@@ -1,15 +1,17 @@
 //! The state that all of a process's hosts share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::bridge::ParkedCalls;
-use super::host::{Conversation, Host};
+use super::host::{Caller, Conversation, Host};
+use super::pages;
 use super::record::CallRecord;
 use super::tasks::TaskRoute;
 use crate::catalog::Catalog;
 use crate::config::Config;
+use crate::embedding::Embedder;
 use crate::problem::Problem;
 use crate::protocol::Abilities;
 use crate::sync::Lock;
@@ -23,6 +25,7 @@ const CHORE_TIME: Duration = Duration::from_secs(5);
 type Remembered<K, V> = LazyLock<moka::sync::Cache<K, V>>;
 
 type Observer = Box<dyn Fn(&CallRecord) + Send>;
+type OverheadObserver = Box<dyn Fn(&Caller, &str, usize) + Send + Sync>;
 
 /// What a catalog depends on, beside the servers: a client's abilities, its profile, and the
 /// addresses of its own listings, which the catalog keeps from being reused.
@@ -34,6 +37,7 @@ pub struct Gateway {
     pub chores: TaskTracker,
     /// Why the config on disk is not the one in force.
     pub config_problems: Mutex<Vec<Problem>>,
+    pub embedder: Embedder,
     config: Mutex<Arc<Config>>,
     /// Each with the count of changes that it reflects.
     catalogs: Mutex<HashMap<Outlook, (u64, Arc<Catalog>)>>,
@@ -44,7 +48,10 @@ pub struct Gateway {
     /// By conversation and the id that the host knows.
     pub(super) tasks: Remembered<(Conversation, String), TaskRoute>,
     pub(super) parked: ParkedCalls,
+    /// The results that are being read a page at a time.
+    pub(super) texts: LazyLock<pages::Texts>,
     pub(super) observers: Mutex<Vec<Observer>>,
+    overhead_observer: OnceLock<OverheadObserver>,
 }
 
 impl Gateway {
@@ -59,7 +66,10 @@ impl Gateway {
             linked: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             tasks: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             parked: ParkedCalls::default(),
+            embedder: Embedder::default(),
+            texts: LazyLock::new(pages::texts),
             observers: Mutex::default(),
+            overhead_observer: OnceLock::new(),
         })
     }
 
@@ -98,6 +108,18 @@ impl Gateway {
     /// Has `observer` told of each tool call as it ends. It is on the call's path, so it must be quick.
     pub fn observe(&self, observer: impl Fn(&CallRecord) + Send + 'static) {
         self.observers.locked().push(Box::new(observer));
+    }
+
+    /// Has `observer` told of the bytes with which a host learns of tools: each list and search.
+    pub fn observe_overhead(
+        &self,
+        observer: impl Fn(&Caller, &str, usize) + Send + Sync + 'static,
+    ) {
+        let _ = self.overhead_observer.set(Box::new(observer));
+    }
+
+    pub(super) fn note_overhead(&self, caller: &Caller, what: &str, bytes: usize) {
+        self.overhead_observer.get().into_iter().for_each(|observe| observe(caller, what, bytes));
     }
 
     /// What is known right now, for a client with these abilities and this profile.

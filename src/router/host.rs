@@ -51,6 +51,9 @@ struct State {
     subscriptions: HashMap<String, Subscription>,
     /// What it was last told, to tell whether a change is news to it.
     seen: HashMap<ListKind, Arc<Catalog>>,
+    /// The categories that it has loaded, and the loads that wait for it to list them.
+    loaded: Vec<String>,
+    awaiting_list: Vec<oneshot::Sender<()>>,
 }
 
 /// One request of a host's.
@@ -178,7 +181,26 @@ impl Host {
 
     /// Notes that it has been given a list as `catalog` has it.
     pub(super) fn see(&self, kind: ListKind, catalog: &Arc<Catalog>) {
-        self.state.locked().seen.insert(kind, catalog.clone());
+        let state = &mut *self.state.locked();
+        state.seen.insert(kind, catalog.clone());
+        if kind == ListKind::Tools {
+            state.awaiting_list.clear();
+        }
+    }
+
+    /// For a category that is new to it, gives what ends once it has listed the tools again.
+    pub(super) fn load(&self, category: String) -> Option<oneshot::Receiver<()>> {
+        let state = &mut *self.state.locked();
+        (!state.loaded.contains(&category)).then(|| {
+            let (sender, listed) = oneshot::channel();
+            state.loaded.push(category);
+            state.awaiting_list.push(sender);
+            listed
+        })
+    }
+
+    pub(super) fn loaded(&self) -> Vec<String> {
+        self.state.locked().loaded.clone()
     }
 
     /// If it has ever been given the list: what it knew, now replaced by `catalog`.

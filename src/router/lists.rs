@@ -25,8 +25,10 @@ const RELIST_TIMEOUT: Duration = Duration::from_secs(2);
 pub async fn answer(caller: &Caller, kind: ListKind, params: &Object) -> Reply {
     let facts = kind.facts();
     let config = caller.gateway().config();
-    let is_fixed =
-        kind == ListKind::Tools && config.expose == Expose::Lazy && config.pin.is_empty();
+    let is_fixed = kind == ListKind::Tools
+        && config.expose == Expose::Lazy
+        && config.pin.is_empty()
+        && caller.host.loaded().is_empty();
     let (items, (freshness, is_public)) = if is_fixed {
         (meta_tools::definitions(caller, &config), (Duration::ZERO, false))
     } else {
@@ -51,6 +53,9 @@ pub async fn answer(caller: &Caller, kind: ListKind, params: &Object) -> Reply {
     };
     let page: Vec<_> = items[start..].iter().take_while(fits).cloned().collect();
     let next = Some(start + page.len()).filter(|&next| next < items.len());
+    if kind == ListKind::Tools {
+        caller.gateway().note_overhead(caller, facts.method, page.iter().map(Json::size).sum());
+    }
     let mut result = Object::new().with(facts.items, Json::array_of(page));
     result = result.with_some("nextCursor", next.map(|next| next.to_string()));
     if caller.client.version.is_modern() {
@@ -70,17 +75,19 @@ pub fn items(caller: &Caller, catalog: &Catalog, kind: ListKind) -> Vec<Json> {
         Some(publish(&tool.item.source, &listing))
     };
     let config = &catalog.config;
+    let pin = [&config.pin[..], &caller.host.loaded()].concat();
     match kind {
         ListKind::Tools if config.expose == Expose::Direct => {
             let can_show_apps = caller.client.abilities.contains(Abilities::APPS);
             let tools = catalog.tools().all().iter();
-            tools.filter(|tool| can_show_apps || !tool.is_app_only).filter_map(list).collect()
+            let tools = tools.filter(|tool| can_show_apps || !tool.is_app_only).filter_map(list);
+            tools.chain(meta_tools::page_reader(config)).collect()
         }
-        ListKind::Tools if config.pin.is_empty() => meta_tools::definitions(caller, config),
+        ListKind::Tools if pin.is_empty() => meta_tools::definitions(caller, config),
         ListKind::Tools => {
             let pinned = catalog
                 .browse()
-                .filter(|it| config.pin.iter().any(|pin| pins(pin, &it.tool.item, it.category)));
+                .filter(|it| pin.iter().any(|pin| pins(pin, &it.tool.item, it.category)));
             meta_tools::definitions(caller, config)
                 .into_iter()
                 .chain(pinned.filter_map(|it| list(it.tool)))

@@ -4,9 +4,9 @@
 //! needs nothing to be read, and so never spoils a host's prompt cache.
 
 use indexmap::IndexSet;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Caller;
+use super::{Caller, load};
 use crate::config::{Config, Expose};
 use crate::data::{CATEGORIES, OTHER_CATEGORY};
 use crate::wire::Json;
@@ -14,6 +14,9 @@ use crate::wire::Json;
 pub const FIND_TOOLS: &str = "find_tools";
 pub const CALL_TOOL: &str = "call_tool";
 pub const CALL_READ_TOOL: &str = "call_read_tool";
+pub const CHAIN_TOOLS: &str = "chain_tools";
+pub const LOAD_CATEGORY: &str = "load_category";
+pub const READ_PAGE: &str = "read_page";
 
 /// Claude Code cuts descriptions and instructions at this many characters.
 const MAX_TEXT_BYTES: usize = 2048;
@@ -61,12 +64,44 @@ pub fn definitions(caller: &Caller, config: &Config) -> Vec<Json> {
         "inputSchema": call_schema,
         "annotations": {"readOnlyHint": true},
     });
-    let always_loaded = |mut tool: serde_json::Value| {
-        // Claude Code would otherwise hide these behind a search of its own.
-        tool["_meta"] = json!({"anthropic/alwaysLoad": true});
-        Json::from(tool)
-    };
-    [find, call, call_read].map(always_loaded).into()
+    let chain = json!({
+        "name": CHAIN_TOOLS,
+        "description": "Runs the body of an async JavaScript function, and answers with only what \
+            it returns. `await call(tool, arguments)` gives {content, structuredContent, isError}. \
+            Use it to filter large results or to make many calls.",
+        "inputSchema": one_text("script"),
+    });
+    let load = load::is_offered(caller).then(|| {
+        json!({
+            "name": LOAD_CATEGORY,
+            "description": "Adds a category's tools to your own, for when you will use many of them.",
+            "inputSchema": one_text("category"),
+            "annotations": {"readOnlyHint": true, "openWorldHint": false},
+        })
+    });
+    let tools = [find, call, call_read, chain].into_iter().chain(load);
+    tools.map(always_loaded).chain(page_reader(config)).collect()
+}
+
+pub fn page_reader(config: &Config) -> Option<Json> {
+    config.page_bytes.map(|_| {
+        always_loaded(json!({
+            "name": READ_PAGE,
+            "description": "Gives the next part of a result that was cut.",
+            "inputSchema": one_text("cursor"),
+            "annotations": {"readOnlyHint": true, "openWorldHint": false},
+        }))
+    })
+}
+
+fn one_text(name: &str) -> Value {
+    json!({"type": "object", "properties": {name: {"type": "string"}}, "required": [name]})
+}
+
+/// Claude Code would otherwise hide a tool behind a search of its own.
+fn always_loaded(mut tool: Value) -> Json {
+    tool["_meta"] = json!({"anthropic/alwaysLoad": true});
+    tool.into()
 }
 
 /// Codex shows only the first 250 characters until a tool is loaded, so those carry the point.

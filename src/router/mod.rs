@@ -4,6 +4,7 @@
 //! shell: `tools` resolves and checks it, and `relay` carries it.
 
 mod bridge;
+mod chain;
 mod changes;
 mod dispatch;
 mod find;
@@ -11,7 +12,9 @@ mod gateway;
 mod guard;
 mod host;
 mod lists;
+mod load;
 mod meta_tools;
+mod pages;
 mod prompts;
 mod record;
 mod relay;

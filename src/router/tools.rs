@@ -5,10 +5,12 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 use super::dispatch::Dispatch;
-use super::meta_tools::{CALL_READ_TOOL, CALL_TOOL, FIND_TOOLS};
+use super::meta_tools::{
+    CALL_READ_TOOL, CALL_TOOL, CHAIN_TOOLS, FIND_TOOLS, LOAD_CATEGORY, READ_PAGE,
+};
 use super::record::Recording;
 use super::relay::{self, Outgoing};
-use super::{Caller, find, guard, resources};
+use super::{Caller, chain, find, guard, load, pages, resources};
 use crate::catalog::{Catalog, Lookup, Tool, could_name};
 use crate::problem::Cause;
 use crate::protocol::{self, headers};
@@ -27,15 +29,25 @@ pub enum Refusal {
 pub async fn call(caller: &Caller, params: Object) -> Reply {
     let name = params.text("name").ok_or_else(|| RpcError::invalid_params("`name` is missing"))?;
     let is_direct = !matches!(&*name, CALL_TOOL | CALL_READ_TOOL);
-    let outcome =
-        match (!is_direct).then(|| Dispatch::new(&params, name == CALL_READ_TOOL)).transpose() {
-            _ if name == FIND_TOOLS => Box::pin(find::call(caller, &params)).await,
+    let page_bytes = caller.gateway().config().page_bytes;
+    let paged = |result| match page_bytes {
+        Some(bytes) => pages::cut(caller, result, bytes, is_direct),
+        None => result,
+    };
+    let outcome = match &*name {
+        FIND_TOOLS => Box::pin(find::call(caller, &params)).await,
+        CHAIN_TOOLS => Box::pin(chain::call(caller, &params)).await.map(paged),
+        LOAD_CATEGORY if load::is_offered(caller) => Box::pin(load::call(caller, &params)).await,
+        READ_PAGE if page_bytes.is_some() => pages::read(caller, &params),
+        _ => match (!is_direct).then(|| Dispatch::new(&params, name == CALL_READ_TOOL)).transpose()
+        {
             Ok(dispatch) => {
                 let name = dispatch.as_ref().map_or(&*name, |dispatch| &dispatch.tool);
-                run(caller, name, &params, dispatch.as_ref()).await
+                run(caller, name, &params, dispatch.as_ref()).await.map(paged)
             }
             Err(refusal) => Err(refusal),
-        };
+        },
+    };
     match outcome {
         Ok(result) => Ok(result),
         Err(Refusal::Protocol(error)) => Err(error),
@@ -46,7 +58,7 @@ pub async fn call(caller: &Caller, params: Object) -> Reply {
     }
 }
 
-async fn run(
+pub(super) async fn run(
     caller: &Caller,
     name: &str,
     params: &Object,

@@ -71,7 +71,7 @@ fn a_server_that_never_answers_holds_up_only_what_needs_it() {
     );
     let mut host = sandbox.host();
     let broad = host.begin_call("find_tools", json!({"query": "echo"}));
-    assert_eq!(host.tool_names(), ["find_tools", "call_tool", "call_read_tool"]);
+    assert_eq!(host.tool_names(), ["find_tools", "call_tool", "call_read_tool", "chain_tools"]);
     assert_eq!(host.find(json!({"server": "quick"}))["tools"][0]["name"], "quick__echo");
     assert_eq!(report(&host.call("quick__echo", json!({})))["tool"], "echo");
     assert!(host.unread.is_empty(), "the broad search should still be waiting");

@@ -97,7 +97,7 @@ fn pins_list_tools_and_categories_beside_the_meta_tools() {
     let (one, two) = (sandbox.mock("one", json!({})), sandbox.mock("two", json!({})));
     let servers = json!({"one": one.entry(), "two": two.entry_with(json!({"toolCategories": {"wr*": "Billing"}}))});
     sandbox.config(json!({"mcpServers": servers, "pin": ["billing", "one__ech*", "nothing"]}));
-    assert_eq!(sandbox.host().tool_names()[3..], ["one__echo", "two__write"]);
+    assert_eq!(sandbox.host().tool_names()[4..], ["one__echo", "two__write"]);
     assert_contains!(sandbox.check_of("pin")["detail"], "`nothing`");
 }
 

@@ -43,9 +43,9 @@ fn tools_are_listed_searched_and_called_from_the_shell() {
     let (sandbox, mock) = Sandbox::with_mock(json!({"tools": tools}));
     assert_transcript!(sandbox, ["tools", "list", "--server", "mock"], @"
     exit 0
-    TOOL              CATEGORY   ACCESS  DESCRIPTION
-    mock__forecast    utilities  read    Tells the weather�]0;owned�
-    mock__git_commit  git        write   Records changes to the repository
+    TOOL              CATEGORY   ACCESS  ~TOKENS  DESCRIPTION
+    mock__forecast    utilities  read         32  Tells the weather�]0;owned�
+    mock__git_commit  git        write        13  Records changes to the repository
     ");
     assert_eq!(
         pluck(&sandbox.json(&["tools", "search", "record", "change"]), "name"),
@@ -80,7 +80,7 @@ fn refresh_can_be_limited_to_one_server() {
     sandbox.servers(json!({"one": one.entry(), "second": two.entry()}));
     assert_eq!(
         sandbox.json(&["refresh", "second"]),
-        json!({"servers": [{"name": "second", "state": "ready", "tools": 2}]})
+        json!({"servers": [{"name": "second", "state": "ready", "tools": 2}], "indexed": null})
     );
     assert!(one.launches().is_empty());
     assert_contains!(sandbox.run(&["refresh", "secnd"]).stderr, "Did you mean `second`?");

@@ -48,7 +48,9 @@ fn each_failure_is_explained_and_the_rest_go_on_working() {
                  → Check that `url` is its MCP endpoint, which often ends in /mcp.
 
     Gateway
-      ✓ mount    lists 3 tools (1.73 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ model    none, so search goes by words alone
+                 → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
+      ✓ mount    lists 4 tools (2.12 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search   find_tools found good__echo
 
     Editors
@@ -85,7 +87,9 @@ fn a_healthy_set_up_passes_and_is_cached() {
       ✓ mock       2 tools · MCP 2025-11-25 · [TIME]
 
     Gateway
-      ✓ mount      lists 3 tools (1.68 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ model      none, so search goes by words alone
+                   → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
+      ✓ mount      lists 4 tools (2.06 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search     find_tools found mock__echo
 
     Editors

@@ -142,11 +142,13 @@ fn what_is_exported_to_each_host_is_recognised_and_can_be_imported_back() {
             "remote": {"type": "http", "url": "http://127.0.0.1:1/mcp"},
         });
         sandbox.servers(servers.clone());
-        sandbox.succeed(&["export-mcp", "--host", host, "--user"]);
+        let level: &[_] = if host == "roo" { &[] } else { &["--user"] };
+        let export = [&["export-mcp", "--host", host], level].concat();
+        sandbox.succeed(&export);
         let checks = sandbox.json(&["doctor"])["checks"].to_string();
         assert_contains!(checks, "fresh: mounts the gateway");
 
-        let exported = sandbox.run(&["export-mcp", "--host", host, "--user", "--servers"]);
+        let exported = sandbox.run(&[&export[..], &["--servers"]].concat());
         if host == "claude-desktop" {
             assert_contains!(exported.stderr, "remote");
             continue;

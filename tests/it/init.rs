@@ -109,7 +109,9 @@ fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
       ✓ mock       2 tools · MCP 2025-11-25 · [TIME]
 
     Gateway
-      ✓ mount      lists 3 tools (1.68 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ model      none, so search goes by words alone
+                   → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
+      ✓ mount      lists 4 tools (2.06 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search     find_tools found mock__echo
 
     Editors

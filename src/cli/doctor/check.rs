@@ -61,6 +61,14 @@ impl Check {
         Self { status: Status::Warn, ..Self::failed(section, name, problem) }
     }
 
+    pub fn of_index(tools: usize) -> Self {
+        Self::passed(
+            Section::Gateway,
+            "model",
+            format!("has indexed {}", output::count(tools, "tool")),
+        )
+    }
+
     pub fn of_probe(Probe { server, outcome, took }: &Probe) -> Self {
         match outcome {
             Err(problem) => Self::failed(Section::Servers, &server.name, problem),

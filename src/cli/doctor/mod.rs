@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::output::{self, BAD, GOOD, paint};
 use super::probe::probe;
-use super::{Context, Verdict, with_servers};
+use super::{Context, Verdict, model, with_servers};
 use crate::config::{Locations, search_path};
 use crate::problem::Result;
 use crate::protocol::Abilities;
@@ -75,6 +75,12 @@ async fn examine(gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
     checks.extend(setup::policy_checks(&config));
     let unsaved = probes.iter().find_map(|probe| probe.server.cache_problem());
     checks.extend(unsaved.map(|problem| Check::failed(Section::Gateway, "cache", &problem)));
+    checks.push(match model::index(gateway).await {
+        Ok(Some(tools)) => Check::of_index(tools),
+        Ok(None) => Check::passed(Section::Gateway, "model", "none, so search goes by words alone")
+            .with_hint(format!("`gateway refresh --fetch-model` fetches {}.", model::offer())),
+        Err(problem) => Check::failed(Section::Gateway, "model", &problem),
+    });
     checks.extend(mount::checks(&catalog, &probes).await?);
     checks.extend(editors::checks(&config));
     checks.sort_by_key(|check| check.section);

@@ -1,0 +1,132 @@
+//! How often `find_tools` finds the right tool, and how quickly.
+//!
+//! `cargo bench --bench search -- DATA [MODEL] [COPIES]`. `DATA` has `catalog.json`
+//! (`{"servers": [{"name", "tools"}]}`) and `queries.jsonl` (`{"query", "relevant":
+//! ["server/tool"], "group"?}`). `MODEL` is a model's folder, or `-` for none. `COPIES` mounts each
+//! server that many times, to see how time grows.
+#![expect(clippy::print_stdout, reason = "the table is the product")]
+
+#[path = "relay/link.rs"]
+#[expect(dead_code, reason = "only stdio is used")]
+mod link;
+#[path = "../tests/mock/main.rs"]
+mod mock;
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use self::link::Link;
+
+struct Outcome {
+    is_held_out: bool,
+    /// Of the first relevant tool, from 1, if it is among the first 20.
+    rank: Option<usize>,
+    took: Duration,
+}
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
+    let Some(data) = args.first() else { return println!("Name a data folder.") };
+    if data.ends_with(".mock") {
+        return mock::main();
+    }
+    let (data, home) = (Path::new(data), tempfile::tempdir().unwrap());
+    let model = args.get(1).filter(|it| *it != "-").map(|it| std::path::absolute(it).unwrap());
+    let servers = servers(data, home.path(), args.get(2).map_or(1, |it| it.parse().unwrap()));
+    let config = json!({"searchModel": model, "mcpServers": servers});
+    fs::write(home.path().join("config.json"), config.to_string()).unwrap();
+    let gateway = |subcommand| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gateway"));
+        command.arg(subcommand).current_dir(&home).env_clear().env("PATH", "/usr/bin:/bin");
+        command.env("HOME", home.path()).env("GATEWAY_HOME", home.path());
+        command
+    };
+    let began = Instant::now();
+    assert!(gateway("refresh").output().unwrap().status.success());
+    println!("`refresh` took {:.1?}.\n", began.elapsed());
+
+    let mut child = gateway("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let outcomes = search(Link::stdio(&mut child), data);
+    child.wait().unwrap();
+    println!("| Queries | hit@1 | hit@5 | MRR | Median |\n|---|---:|---:|---:|---:|");
+    for (name, half) in [("tuning", Some(false)), ("held out", Some(true)), ("all", None)] {
+        report(
+            name,
+            outcomes.iter().filter(|it| half.is_none_or(|half| half == it.is_held_out)).collect(),
+        );
+    }
+}
+
+fn servers(data: &Path, home: &Path, copies: usize) -> Value {
+    let catalog: Value =
+        serde_json::from_slice(&fs::read(data.join("catalog.json")).unwrap()).unwrap();
+    let mut servers = json!({"gateway": {"enabled": false}});
+    for (number, server) in catalog["servers"].as_array().unwrap().iter().enumerate() {
+        let (name, script) =
+            (server["name"].as_str().unwrap(), home.join(format!("{number}.mock")));
+        fs::write(&script, json!({"tools": server["tools"]}).to_string()).unwrap();
+        let entry = json!({"command": std::env::current_exe().unwrap(), "args": [script]});
+        for copy in 0..copies {
+            servers[name.to_owned() + &"-".repeat(copy)] = entry.clone();
+        }
+    }
+    servers
+}
+
+fn search(mut link: Link, data: &Path) -> Vec<Outcome> {
+    let mut request = |method: &str, params: Value| {
+        let message =
+            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
+        let began = Instant::now();
+        let (reply, took) = (link.exchange(message, true), began.elapsed());
+        (serde_json::from_slice::<Value>(reply).unwrap(), took)
+    };
+    let client = json!({"name": "bench", "version": "1"});
+    request(
+        "initialize",
+        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
+    );
+    let (queries, mut groups) =
+        (fs::read_to_string(data.join("queries.jsonl")).unwrap(), IndexSet::new());
+    let queries = queries.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    // A whole task needs several tools, and so has no one right answer.
+    let outcomes = queries.filter(|query| query["kind"] != "task").map(|query| {
+        let mut find = |limit: usize| {
+            let arguments = json!({"query": query["query"], "limit": limit});
+            request("tools/call", json!({"name": "find_tools", "arguments": arguments}))
+        };
+        let ((reply, _), (_, took)) = (find(20), find(5));
+        let found: Value =
+            serde_json::from_str(reply["result"]["content"][0]["text"].as_str().unwrap()).unwrap();
+        let relevant = query["relevant"].as_array().unwrap();
+        let is_relevant = |tool: &Value| {
+            relevant.iter().any(|it| tool["name"] == it.as_str().unwrap().replacen('/', "__", 1))
+        };
+        let rank = found["tools"].as_array().unwrap().iter().position(is_relevant).map(|at| at + 1);
+        // Queries about the same thing stay in the same half.
+        let (group, _) = groups.insert_full(query.get("group").unwrap_or(&query).to_string());
+        Outcome { is_held_out: group % 2 == 1, rank, took }
+    });
+    outcomes.collect()
+}
+
+fn report(name: &str, mut outcomes: Vec<&Outcome>) {
+    outcomes.sort_by_key(|it| it.took);
+    let percent = |worth: fn(usize) -> f64| {
+        100.0 * outcomes.iter().filter_map(|it| it.rank).map(worth).sum::<f64>()
+            / outcomes.len() as f64
+    };
+    println!(
+        "| {name} ({}) | {:.1} | {:.1} | {:.1} | {:.2?} |",
+        outcomes.len(),
+        percent(|rank| f64::from(rank == 1)),
+        percent(|rank| f64::from(rank <= 5)),
+        percent(|rank| 1.0 / rank as f64),
+        outcomes[outcomes.len() / 2].took
+    );
+}

@@ -1,0 +1,38 @@
+//! The search model, for `refresh`, `init` and `doctor`.
+
+use std::time::Duration;
+
+use super::output::{self, Progress};
+use crate::config::Config;
+use crate::embedding::{self, DOWNLOAD_BYTES};
+use crate::problem::Result;
+use crate::protocol::Abilities;
+use crate::router::Gateway;
+
+/// A command in the shell has no host to keep waiting, so it lets indexing finish.
+pub const PATIENCE: Duration = Duration::from_hours(1);
+
+pub fn offer() -> String {
+    format!(
+        "a local model ({}) with which search also goes by meaning",
+        output::size(DOWNLOAD_BYTES)
+    )
+}
+
+pub async fn fetch(config: &Config) -> Result<()> {
+    let (progress, total) =
+        (Progress::start("Fetching the search model"), output::size(DOWNLOAD_BYTES));
+    let say = |bytes| {
+        progress.say(&format!("Fetching the search model: {} of {total}", output::size(bytes)))
+    };
+    embedding::fetch(config, say).await
+}
+
+/// Gives the number of tools that are indexed, if there is a model.
+pub async fn index(gateway: &Gateway) -> Result<Option<usize>> {
+    let (_progress, catalog) =
+        (Progress::start("Indexing the tools"), gateway.catalog(Abilities::all(), None));
+    let scoring =
+        gateway.embedder.similarities(&catalog.config, || catalog.documents(), "tool", PATIENCE);
+    Ok(scoring.await?.map(|scores| scores.len()))
+}
