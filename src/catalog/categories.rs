@@ -7,13 +7,13 @@ use super::words::Vocabulary;
 use crate::data::{CATEGORIES, OTHER_CATEGORY};
 
 /// What a keyword counts for in a server's name, a tool's name and a tool's description.
-const SERVER_WEIGHT: f32 = 4.0;
+const SERVER_WEIGHT: f32 = 6.0;
 const NAME_WEIGHT: f32 = 3.0;
 const DESCRIPTION_WEIGHT: f32 = 1.0;
 /// How far a tool follows the others of its server, which usually share its subject.
-const SIBLING_WEIGHT: f32 = 2.0;
+const SIBLING_WEIGHT: f32 = 3.0;
 /// Evidence below this is chance.
-const MIN_SCORE: f32 = 2.5;
+const MIN_SCORE: f32 = 1.5;
 
 /// One category for each tool. The tools of a server are next to each other.
 pub fn assign(tools: &[Tool]) -> Vec<String> {

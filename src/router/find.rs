@@ -189,7 +189,7 @@ fn summarise(Found { tool, .. }: &Found) -> Json {
         .into()
 }
 
-fn instructions(page: &[Found]) -> Option<Object> {
+pub(super) fn instructions(page: &[Found]) -> Option<Object> {
     let mut all = Object::new();
     for source in page.iter().map(|found| &found.tool.item.source) {
         if all.get(&source.server.name).is_none() {

@@ -51,6 +51,8 @@ pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refus
     }
     let names: Vec<_> = found.iter().map(|it| &*it.tool.item.listed_name).collect();
     let lead = if has_listed { "Now listed".into() } else { format!("Run these with {CALL_TOOL}") };
-    let text = format!("{lead}: {}.", names.join(", "));
+    let mut text = format!("{lead}: {}.", names.join(", "));
+    let instructions = find::instructions(&found).map(Json::from);
+    text.extend(instructions.map(|it| format!("\nThe servers' instructions: {}", it.raw())));
     Ok(caller.own_result("tools/call", protocol::text_result(&text)))
 }

@@ -23,9 +23,8 @@ pub(super) fn texts() -> Texts {
     texts.weigher(|_, text| text.len() as u32).build()
 }
 
-/// Cuts each long text block to its first page. `structuredContent` becomes such a block, unless
-/// the host has the tool's `outputSchema` and so must get it.
-pub(super) fn cut(caller: &Caller, result: Json, page_bytes: usize, is_direct: bool) -> Json {
+/// Cuts each long text block to its first page. Images and structured data are left whole.
+pub(super) fn cut(caller: &Caller, result: Json, page_bytes: usize) -> Json {
     if result.size() <= page_bytes || result.size() > KEPT_BYTES / 2 {
         return result;
     }
@@ -38,13 +37,8 @@ pub(super) fn cut(caller: &Caller, result: Json, page_bytes: usize, is_direct: b
         }
         _ => block,
     };
-    result.edited(|result| {
-        let Some(content) = result.get("content").cloned() else { return };
-        let is_large = result.get("structuredContent").is_some_and(|it| it.size() > page_bytes);
-        let moved = (is_large && !is_direct).then(|| result.remove("structuredContent")).flatten();
-        let blocks = content.items().chain(moved.map(|it| protocol::text_block(it.raw())));
-        result.set("content", Json::array_of(blocks.map(cut_block)));
-    })
+    let cut_blocks = |content: &Json| Json::array_of(content.items().map(cut_block));
+    result.edited(|result| result.update("content", cut_blocks))
 }
 
 pub(super) fn read(caller: &Caller, params: &Object) -> Result<Json, Refusal> {

@@ -31,7 +31,7 @@ pub async fn call(caller: &Caller, params: Object) -> Reply {
     let is_direct = !matches!(&*name, CALL_TOOL | CALL_READ_TOOL);
     let page_bytes = caller.gateway().config().page_bytes;
     let paged = |result| match page_bytes {
-        Some(bytes) => pages::cut(caller, result, bytes, is_direct),
+        Some(bytes) => pages::cut(caller, result, bytes),
         None => result,
     };
     let outcome = match &*name {

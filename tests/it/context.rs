@@ -36,7 +36,8 @@ fn a_search_keeps_to_its_budget_and_its_cursor_reaches_every_tool() {
 
 #[test]
 fn a_category_is_loaded_for_a_host_that_lists_again_and_answered_once_it_has() {
-    let (sandbox, _mock) = Sandbox::with_entry(json!({}), json!({"category": "notes"}));
+    let (sandbox, _mock) =
+        Sandbox::with_entry(json!({"instructions": "Be brief"}), json!({"category": "notes"}));
     assert!(!sandbox.host().tool_names().contains(&"load_category".into()));
 
     let mut host = sandbox.unopened_host(Era::Legacy, &[]);
@@ -55,7 +56,7 @@ fn a_category_is_loaded_for_a_host_that_lists_again_and_answered_once_it_has() {
     let id = host.begin_call("load_category", json!({"category": "Notes"}));
     host.expect("notifications/tools/list_changed");
     assert!(host.tool_names().ends_with(&["mock__echo".into(), "mock__write".into()]));
-    assert_eq!(text(&host.response(&id)), "Now listed: mock__echo, mock__write.");
+    assert_contains!(text(&host.response(&id)), "Now listed: mock__echo, mock__write.", "Be brief");
 }
 
 #[test]
