@@ -106,7 +106,7 @@ async fn provide_python_package(
     let python = program.locate()?;
     let entry_point = ["-c", ENTRY_POINT, &package.name, package.program()];
     // The project's own files must not stand in for the package.
-    program.env.insert("PYTHONSAFEPATH".into(), String::from("1").into());
+    program.env.insert("PYTHONSAFEPATH".into(), Some("1".to_owned().into()));
     let id =
         files::digest([python.as_os_str().as_encoded_bytes(), package.with.join(" ").as_bytes()]);
     let folder = locations
