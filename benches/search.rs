@@ -118,7 +118,7 @@ fn search(mut link: Link, data: &Path) -> Vec<Outcome> {
 fn report(name: &str, mut outcomes: Vec<&Outcome>) {
     outcomes.sort_by_key(|it| it.took);
     let percent = |worth: fn(usize) -> f64| {
-        100.0 * outcomes.iter().filter_map(|it| it.rank).map(worth).sum::<f64>()
+        100.0 * outcomes.iter().filter_map(|it| it.rank).map(worth).fold(0.0, |sum, it| sum + it)
             / outcomes.len() as f64
     };
     println!(

@@ -15,6 +15,7 @@ mod router;
 mod catalog;
 
 mod embedding;
+mod script;
 mod upstream;
 
 mod hooks;

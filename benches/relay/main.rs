@@ -18,6 +18,8 @@ use self::contender::Contender;
 use self::process::Running;
 
 const ROUNDS: usize = 5;
+/// A slow contender makes fewer calls.
+const MAX_TIME: Duration = Duration::from_secs(1);
 
 struct Workload {
     name: &'static str,
@@ -110,13 +112,18 @@ fn measure(running: &mut Running, contender: &Contender, workload: &Workload) ->
             "{head}"
         );
     };
-    (0..workload.calls / 10).for_each(|_| call(running));
+    let repeat = |running: &mut Running, calls: u32, time: Duration| {
+        let (began, mut made) = (Instant::now(), 0);
+        while made < calls && began.elapsed() < time {
+            call(running);
+            made += 1;
+        }
+        made
+    };
+    repeat(running, workload.calls / 10, MAX_TIME / 10);
     let (cpu, began) = (running.cpu(), Instant::now());
-    (0..workload.calls).for_each(|_| call(running));
-    Cost {
-        time: began.elapsed() / workload.calls,
-        cpu: running.cpu().saturating_sub(cpu) / workload.calls,
-    }
+    let calls = repeat(running, workload.calls, MAX_TIME);
+    Cost { time: began.elapsed() / calls, cpu: running.cpu().saturating_sub(cpu) / calls }
 }
 
 fn median(costs: &[Cost], pick: impl Fn(&Cost) -> Duration) -> Duration {

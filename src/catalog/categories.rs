@@ -7,11 +7,11 @@ use super::words::Vocabulary;
 use crate::data::{CATEGORIES, OTHER_CATEGORY};
 
 /// What a keyword counts for in a server's name, a tool's name and a tool's description.
-const SERVER_WEIGHT: f32 = 6.0;
+const SERVER_WEIGHT: f32 = 4.0;
 const NAME_WEIGHT: f32 = 3.0;
 const DESCRIPTION_WEIGHT: f32 = 1.0;
 /// How far a tool follows the others of its server, which usually share its subject.
-const SIBLING_WEIGHT: f32 = 3.0;
+const SIBLING_WEIGHT: f32 = 2.0;
 /// Evidence below this is chance.
 const MIN_SCORE: f32 = 1.5;
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{self, ConfigEditor, Locations};
+use crate::config::{self, Config, ConfigEditor, Locations};
 use crate::editor;
 use crate::hosts::import::{Imported, Plan, Skipped};
 use crate::hosts::{HostFile, HostFormat};
@@ -41,7 +41,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
             );
             plan
         }
-        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, locations),
+        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, &config),
     };
     args.level
         .chosen()
@@ -67,8 +67,11 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
 }
 
 /// Reads every host's files, or one host's. A broken file costs only its own servers.
-pub fn discover(only: Option<&HostFormat>, locations: &Locations) -> Plan {
-    let mut plan = Plan::default();
+pub fn discover(only: Option<&HostFormat>, config: &Config) -> Plan {
+    let (mut plan, locations) = (Plan::default(), &config.locations);
+    if !config.is_starter_set {
+        plan.served = config.enabled_servers().map(|server| server.name.clone()).collect();
+    }
     for file in HostFile::all(locations)
         .iter()
         .filter(|file| only.is_none_or(|host| std::ptr::eq(host, file.host)))
@@ -94,11 +97,15 @@ pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) 
             entry.as_object().is_some_and(|it| config::launches_alike(it, &server.entry))
         };
         if server.origins.is_empty() {
-            editor.switch(server.level, &server.name, false)?;
+            editor.restrict(server.level, &server.name, &server.entry)?;
+            if server.entry.contains_key("enabled") {
+                editor.switch(server.level, &server.name, false)?;
+            }
         } else if let Some((name, _)) =
             existing.iter().find(|(name, it)| is_alike(it) && name.starts_with(&server.name))
         {
             server.name = name.clone();
+            editor.restrict(server.level, name, &server.entry)?;
             server.notes.push("it is already in the config".into());
         } else {
             server.rename_until(|name| !existing.contains_key(name));

@@ -40,7 +40,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
     let config = context.config_to_edit()?;
     let locations = &config.locations;
-    let (mut plan, mut editor) = (import::discover(None, locations), ConfigEditor::new(&config)?);
+    let (mut plan, mut editor) = (import::discover(None, &config), ConfigEditor::new(&config)?);
     plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
     import::stage(&mut plan, &mut editor, locations)?;
     let files = files_to_mount_in(&plan, locations)?;
@@ -74,12 +74,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         return Ok(Verdict::Failure);
     }
 
-    let mut backup = Backup::begin(
-        locations,
-        editor.paths().into_iter().chain(files.iter().map(|it| it.path.clone())),
-    )?;
-    let outcome = take_over(context, editor, &plan, &files).await;
-    backup.finish()?;
+    let outcome = take_over(context, editor, &plan, &files, Backup::new(locations)).await;
     let (probes, staying) = outcome.map_err(|problem| Problem {
         hint: problem.hint + " `gateway init --undo` puts everything back.",
         ..problem
@@ -97,7 +92,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     report["mounted"] = files.iter().map(|file| file.path.to_string_lossy()).collect();
     context.output.show(&report, |_| {
         let left = staying.iter().map(|name| {
-            let advice = format!("{name} stays in its host, and is disabled in the gateway. Once it is mended, run `gateway enable {name}` and `gateway init`.");
+            let advice = format!("{name} stays in its host, and is disabled in the gateway. Mend it in the gateway's config, run `gateway enable {name}`, and remove it from the host.");
             output::hanging(&format!("{} ", paint(DOUBTFUL, "!")), &output::inert(&advice))
         });
         let hosts: indexmap::IndexSet<_> = files.iter().map(|file| file.host.title.as_str()).collect();
@@ -113,8 +108,9 @@ async fn take_over(
     editor: ConfigEditor<'_>,
     plan: &Plan,
     files: &[HostFile],
+    mut backup: Backup,
 ) -> Result<(Vec<Probe>, Vec<String>)> {
-    editor.save()?;
+    backup.around(editor.paths(), || editor.save())?;
     let gateway = context.gateway()?;
     let is_tried = |name: &str| plan.servers.iter().all(|it| it.name != name || !it.stays_in_host);
     let probes = with_servers(&gateway, async {
@@ -142,7 +138,7 @@ async fn take_over(
 
     let mut editor = ConfigEditor::new(config)?;
     staying.iter().try_for_each(|server| editor.switch(server.level, &server.name, false))?;
-    editor.save()?;
+    backup.around(editor.paths(), || editor.save())?;
     let mount = Mount::new(&context.load_config()?);
     for file in files {
         let mut host_editor = Editor::open(&file.path)?;
@@ -153,7 +149,7 @@ async fn take_over(
         // The gateway's entry goes in first, so that the list of servers is never empty.
         mount.write(file, &mut host_editor, false)?;
         { origins }.try_for_each(|origin| host_editor.remove(&origin.keys))?;
-        host_editor.save()?;
+        backup.around(vec![file.path.clone()], || host_editor.save())?;
     }
     Ok((probes, staying.iter().map(|server| server.name.clone()).collect()))
 }
@@ -173,7 +169,7 @@ fn files_to_mount_in(plan: &Plan, locations: &Locations) -> Result<Vec<HostFile>
 fn undo(context: &Context) -> Result<Verdict> {
     let locations = Locations::find(None)?;
     let backup = Backup::latest(&locations)?
-        .ok_or_else(|| Problem::invalid("there is no `init` to undo", ""))?;
+        .ok_or_else(|| Problem::invalid("there is no `init` to undo in this project", ""))?;
     let restored: Vec<_> = backup.restore()?.iter().map(|path| path.to_string_lossy()).collect();
     context.output.show(&json!({"restored": restored}), |_| {
         let line = |path: &std::borrow::Cow<str>| {

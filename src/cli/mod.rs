@@ -32,7 +32,7 @@ use self::output::Output;
 use crate::config::{Config, Level, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
-use crate::{built_in, embedding, hosts, journal, platform, upstream};
+use crate::{built_in, embedding, hosts, journal, platform, script, upstream};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -107,6 +107,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(name = upstream::HELPER_COMMAND, hide = true)]
     Helper,
+    #[command(name = script::HELPER_COMMAND, hide = true)]
+    ScriptHelper,
     #[command(name = embedding::HELPER_COMMAND, hide = true)]
     SearchHelper {
         #[command(flatten)]
@@ -217,6 +219,7 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Remove(args) => switch::run(&context, switch::Action::Remove, &args),
         Command::Enable(args) => switch::run(&context, switch::Action::Enable, &args),
         Command::Disable(args) => switch::run(&context, switch::Action::Disable, &args),
+        Command::ScriptHelper => script::serve(),
         Command::SearchHelper { files, store } => {
             embedding::serve(&files, &store);
             Ok(Verdict::Success)

@@ -7,6 +7,7 @@ use heck::ToShoutySnakeCase;
 use serde_json::{Map, Value};
 
 use super::environment::read_env_file;
+use super::layers::says_what_to_run;
 use super::locations::PROJECT_FOLDER;
 use super::trust::Trust;
 use super::{Config, Locations, Overrides, Role, secrets};
@@ -97,14 +98,45 @@ impl<'a> ConfigEditor<'a> {
         editor.remove(&[&key, name])
     }
 
-    /// Switching an entry on must not approve what somebody else wrote in it.
     pub fn switch(&mut self, level: Level, name: &str, is_on: bool) -> Result<()> {
         let (editor, key) = self.open(level)?;
-        if editor.get(&[&key, name]).is_none() {
-            return self.put(level, name, Map::from_iter([("enabled".into(), is_on.into())]));
-        }
         editor.remove(&[&key, name, "disabled"])?;
-        editor.set(&[&key, name, "enabled"], &is_on.into())?;
+        self.adjust(level, name, "enabled", is_on.into())
+    }
+
+    /// Adds the tool filters of `other` to an entry, where they are not yet in force.
+    pub fn restrict(&mut self, level: Level, name: &str, other: &Map<String, Value>) -> Result<()> {
+        let denied_in = |entry: Option<&Value>| {
+            entry.and_then(|it| it["denyTools"].as_array()).cloned().unwrap_or_default()
+        };
+        let mut new = other.get("denyTools").and_then(Value::as_array).cloned().unwrap_or_default();
+        for lower in
+            [Level::Local, Level::Project, Level::User].into_iter().filter(|it| *it <= level)
+        {
+            let entry = self.entries(lower)?.remove(name);
+            let denied = denied_in(entry.as_ref());
+            new.retain(|tool| !denied.contains(tool));
+            if entry.as_ref().and_then(Value::as_object).is_some_and(says_what_to_run) {
+                break;
+            }
+        }
+        let own = self.entries(level)?.remove(name);
+        if !new.is_empty() {
+            self.adjust(level, name, "denyTools", [denied_in(own.as_ref()), new].concat().into())?;
+        }
+        match other.get("allowTools").filter(|_| own.is_none_or(|it| it["allowTools"].is_null())) {
+            Some(allowed) => self.adjust(level, name, "allowTools", allowed.clone()),
+            None => Ok(()),
+        }
+    }
+
+    /// Changing one key of an entry must not approve what somebody else wrote in it.
+    fn adjust(&mut self, level: Level, name: &str, key: &str, value: Value) -> Result<()> {
+        let (editor, servers) = self.open(level)?;
+        if editor.get(&[&servers, name]).is_none() {
+            return self.put(level, name, Map::from_iter([(key.into(), value)]));
+        }
+        editor.set(&[&servers, name, key], &value)?;
         let path = level.file(&self.config.locations);
         let file = self.config.files.iter().filter(|file| file.path == path);
         if file.flat_map(|file| &file.approved).any(|it| it.subject == format!("server {name}")) {

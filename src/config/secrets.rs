@@ -1,8 +1,10 @@
 //! Telling secrets from settings, and keeping them out of everything that is shown or stored.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
+use regex_lite::Regex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 
@@ -16,6 +18,14 @@ const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "passw", "pwd", "auth", "credential", "cookie", "dsn"];
 /// These only count as whole words, unlike in `BYPASS` and `PATH`.
 const SHORT_SECRET_WORDS: [&str; 4] = ["pass", "passphrase", "pat", "pw"];
+/// A name that ends so is a setting, whatever else is in it: `--auth-mode`, `MAX_TOKENS`.
+const SETTING_ENDINGS: [&str; 7] = ["mode", "type", "method", "space", "tokens", "author", "words"];
+
+/// Connection strings are often no URLs: they have several hosts, or are `name=value` pairs.
+static PASSWORD: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"://[^/:@\s]*:([^@/\s]+)@").unwrap());
+static PAIR: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(\w+)=([^/$;&\s"'][^;&\s"']*)"#).unwrap());
 
 /// Text that may be secret. It has no `Display` or `Serialize`, and `Debug` hides it.
 #[derive(Clone, Debug)]
@@ -75,7 +85,12 @@ impl Redactor {
             };
             // `docker run -e API_TOKEN` names a variable, and holds nothing.
             let names_a_variable = assignment.is_none() && matches!(option, "-e" | "--env");
-            if is_secret(name, value) && !names_a_variable && !value.starts_with('-') {
+            let is_script = argument.contains('=')
+                && value.contains(' ')
+                && !argument.starts_with('-')
+                && option == "-c";
+            if is_secret(name, value) && !is_script && !names_a_variable && !value.starts_with('-')
+            {
                 self.note(name, value);
             }
             self.note_parts(argument);
@@ -83,7 +98,7 @@ impl Redactor {
         }
     }
 
-    /// Notes the secrets inside a URL or a piece of JSON.
+    /// Notes the secrets inside a URL, a connection string or a piece of JSON.
     pub fn note_parts(&mut self, text: &str) {
         if let Ok(Value::Object(members)) = serde_json::from_str(text) {
             for (name, value) in members {
@@ -91,6 +106,16 @@ impl Redactor {
                     Value::String(value) => self.note(&name, &value),
                     nested => self.note_parts(&nested.to_string()),
                 }
+            }
+        }
+        for password in
+            text.contains('@').then(|| PASSWORD.captures_iter(text)).into_iter().flatten()
+        {
+            self.add(&password[1], Certainty::Secret);
+        }
+        for pair in text.contains('=').then(|| PAIR.captures_iter(text)).into_iter().flatten() {
+            if has_secret_name(&pair[1], &pair[2]) {
+                self.add(&pair[2], Certainty::Secret);
             }
         }
         let start = text.find("://").map(|end| text[..end].rfind('=').map_or(0, |at| at + 1));
@@ -165,20 +190,28 @@ fn escaped(secret: &Secret) -> String {
 
 /// Whether a value is a credential, going by its name or by its looks.
 pub fn is_secret(name: &str, value: &str) -> bool {
-    let has_secret_word = |text: &str| {
-        let text = text.to_lowercase();
-        SECRET_WORDS.iter().any(|word| text.contains(word))
-            || text.split(['_', '-', '.']).any(|word| SHORT_SECRET_WORDS.contains(&word))
-    };
     let count = |test: fn(&u8) -> bool| value.bytes().filter(test).count();
+    let has_long_run = value.split(['-', '_']).any(|run| run.len() >= 10);
     let looks_generated = value.len() >= 12
         && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_+=".contains(&byte))
         && !value.contains("mcp")
+        && !value.ends_with("MCP")
         && count(u8::is_ascii_alphabetic) > 0
-        && (count(u8::is_ascii_digit) > 1
-            || count(u8::is_ascii_uppercase) > 3
-            || has_secret_word(value));
-    (has_secret_word(name) && !matches!(value, "true" | "false")) || looks_generated
+        && (has_secret_word(value)
+            || (has_long_run
+                && (count(u8::is_ascii_digit) > 1 || count(u8::is_ascii_uppercase) > 3)));
+    has_secret_name(name, value) || looks_generated
+}
+
+fn has_secret_name(name: &str, value: &str) -> bool {
+    let is_setting = SETTING_ENDINGS.iter().any(|ending| name.to_lowercase().ends_with(ending));
+    has_secret_word(name) && !is_setting && !matches!(value, "true" | "false")
+}
+
+fn has_secret_word(text: &str) -> bool {
+    let text = text.to_lowercase();
+    SECRET_WORDS.iter().any(|word| text.contains(word))
+        || text.split(['_', '-', '.']).any(|word| SHORT_SECRET_WORDS.contains(&word))
 }
 
 /// A password such as `postgres` is also a word, which a schema may well use for itself.
@@ -193,13 +226,16 @@ pub fn written_in(entry: &Value) -> Redactor {
     let mut redactor = Redactor::default();
     let is_literal = |text: &&str| !text.contains("${") && !text.contains("{env:");
     let texts = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    texts.clone().for_each(|text| redactor.note_parts(text));
     redactor.note_arguments(texts.map(|text| Some(text).filter(is_literal).unwrap_or_default()));
     redactor.note_parts(entry["url"].as_str().unwrap_or_default());
     for (name, value) in
         ["env", "headers", "oauth"].iter().filter_map(|key| entry[key].as_object()).flatten()
     {
-        match value.as_str().filter(is_literal) {
-            Some(value) if is_secret(name, value) => redactor.note(name, value),
+        match value.as_str() {
+            Some(value) if is_literal(&value) && is_secret(name, value) => {
+                redactor.note(name, value)
+            }
             value => redactor.note_parts(value.unwrap_or_default()),
         }
     }

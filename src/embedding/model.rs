@@ -75,7 +75,8 @@ impl Model {
 
     /// The mean of the tokens' vectors, at a length of one.
     pub fn embed(&self, text: &str) -> Result<Vec<f32>, Fault> {
-        let text = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        // The tokenizer counts each `##` into its offsets, and panics if one lands past the end.
+        let text = &format!("{}{:200}", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)], "");
         let options = EncodeOptions { max_chunk_len: Some(MAX_TOKENS), overlap: 0 };
         let encoded = self.tokenizer.encode(text, Some(options)).map_err(|it| it.to_string())?;
         let ids: Vec<_> = encoded.token_ids().iter().map(|&id| id as i32).collect();

@@ -18,6 +18,7 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Backup {
     version: u32,
+    project: Option<PathBuf>,
     files: Vec<Saved>,
     #[serde(skip)]
     pub path: PathBuf,
@@ -32,45 +33,50 @@ struct Saved {
 }
 
 impl Backup {
-    /// Saves the files as they are, before any of them is touched.
-    pub fn begin(locations: &Locations, paths: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
+    pub fn new(locations: &Locations) -> Self {
         let name =
             humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace(':', "-");
-        let saved =
-            paths.into_iter().map(|path| Ok(Saved { before: content(&path)?, after: None, path }));
-        let backup = Self {
-            version: FORMAT_VERSION,
-            files: saved.collect::<Result<_>>()?,
-            path: folder(locations).join(name + ".json"),
-        };
-        backup.write().map(|()| backup)
+        let (project, path) =
+            (Some(locations.project.clone()), folder(locations).join(name + ".json"));
+        Self { version: FORMAT_VERSION, project, files: Vec::new(), path }
     }
 
-    /// Notes what the files have become. A backup of nothing is not kept.
-    pub fn finish(&mut self) -> Result<()> {
-        for saved in &mut self.files {
+    /// Saves the files just before a change and just after it, so that the difference is never
+    /// another program's. A backup of nothing is not kept.
+    pub fn around(
+        &mut self,
+        paths: Vec<PathBuf>,
+        change: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        for path in &paths {
+            if self.files.iter().all(|saved| saved.path != *path) {
+                self.files.push(Saved { path: path.clone(), before: content(path)?, after: None });
+            }
+        }
+        self.write()?;
+        let outcome = change();
+        for saved in self.files.iter_mut().filter(|saved| paths.contains(&saved.path)) {
             saved.after = content(&saved.path)?;
         }
         self.files.retain(|saved| saved.after != saved.before);
-        if self.files.is_empty() { self.delete() } else { self.write() }
+        outcome.and(if self.files.is_empty() { self.delete() } else { self.write() })
     }
 
+    /// Of the last `init` in this project.
     pub fn latest(locations: &Locations) -> Result<Option<Self>> {
-        let paths = fs::read_dir(folder(locations))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let Some(path) = paths.filter(|path| path.extension().is_some_and(|it| it == "json")).max()
-        else {
-            return Ok(None);
-        };
-        let backup = files::read_versioned::<Self>(
-            &path,
-            FORMAT_VERSION,
-            "restore the files from it by hand",
-        )?;
-        Ok(backup.map(|backup| Self { path, ..backup }))
+        let entries = fs::read_dir(folder(locations)).into_iter().flatten().flatten();
+        let paths: BTreeSet<_> = entries.map(|entry| entry.path()).collect();
+        for path in
+            paths.into_iter().rev().filter(|it| it.extension().is_some_and(|it| it == "json"))
+        {
+            let remedy = "restore the files from it by hand";
+            if let Some(backup) = files::read_versioned::<Self>(&path, FORMAT_VERSION, remedy)?
+                && backup.project.as_ref().is_none_or(|project| *project == locations.project)
+            {
+                return Ok(Some(Self { path, ..backup }));
+            }
+        }
+        Ok(None)
     }
 
     /// Puts back each file's bytes. In one that has changed since, as hosts' files do all the
@@ -79,12 +85,12 @@ impl Backup {
         for Saved { path, before, after } in self.files.iter().rev() {
             let now = content(path)?;
             match before {
-                _ if now == *before => {}
-                // With no `after`, `init` was cut short.
-                Some(before) if now == *after || now.is_none() || after.is_none() => {
+                // With no `after`, `init` was cut short, and any change may be somebody else's.
+                _ if now == *before || after.is_none() => {}
+                Some(before) if now == *after || now.is_none() => {
                     files::replace(path, before.as_bytes())?
                 }
-                None if now == *after || after.is_none() => {
+                None if now == *after => {
                     fs::remove_file(path).map_err(|error| Problem::file("delete", path, error))?;
                     let _ = path.parent().filter(|it| it.ends_with(".gateway")).map(fs::remove_dir);
                 }

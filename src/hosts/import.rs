@@ -14,13 +14,15 @@ use crate::editor;
 pub struct Plan {
     pub servers: Vec<Imported>,
     pub skipped: Vec<Skipped>,
+    /// The servers that the gateway has already, of which a host may still have rules.
+    pub served: Vec<String>,
 }
 
 pub struct Imported {
     pub name: String,
     pub level: Level,
     pub entry: Map<String, Value>,
-    /// The entries that it comes from. None for one that only switches another off.
+    /// The entries that it comes from. None for one that only restricts another.
     pub origins: Vec<Origin>,
     pub notes: Vec<String>,
     /// The hosts' permission rules that will no longer match.
@@ -103,6 +105,31 @@ impl Plan {
                 .filter_map(Value::as_str)
                 .for_each(|name| self.switch_off(name, level, file));
         }
+        if file.level == Level::Project {
+            self.add_project_rules(file, &rule_files);
+        }
+    }
+
+    /// What a host's settings say in this project of servers that are defined elsewhere.
+    fn add_project_rules(&mut self, file: &HostFile, rule_files: &[Value]) {
+        for settings in rule_files {
+            let off_lists = file
+                .host
+                .off_lists
+                .iter()
+                .filter_map(|keys| editor::at(settings, keys)?.as_array());
+            for name in off_lists.flatten().filter_map(Value::as_str) {
+                self.switch_off(name, Level::Local, file);
+            }
+        }
+        for name in self.served.clone() {
+            let denied = permissions::rules_about(file, rule_files, &name, &Value::Null).denied;
+            if !denied.is_empty()
+                && self.servers.iter().all(|it| it.name != name || it.origins.is_empty())
+            {
+                deny(self.adjustment(&name, Level::Local), denied.into_iter().map(Value::from));
+            }
+        }
     }
 
     /// The servers as they would be served here, with all levels merged.
@@ -164,6 +191,14 @@ impl Plan {
             twin.lapsing_rules.extend(lapsing_rules);
             return;
         }
+        // Within one host a project's server hides the user's. Another host's must not be hidden.
+        let may_share_name = |other: &Imported| {
+            let is_same_host =
+                other.origins.iter().all(|it| std::ptr::eq(it.file.host, origin.file.host));
+            other.level != level && (is_same_host || config::launches_alike(&other.entry, &entry))
+        };
+        let taken: Vec<_> =
+            self.servers.iter().filter(|it| !may_share_name(it)).map(|it| &it.name).collect();
         let mut imported = Imported {
             name: name.into(),
             level,
@@ -173,9 +208,7 @@ impl Plan {
             lapsing_rules,
             stays_in_host,
         };
-        imported.rename_until(|name| {
-            self.servers.iter().all(|other| other.name != name || other.level != level)
-        });
+        imported.rename_until(|name| taken.iter().all(|it| *it != name));
         self.servers.push(imported);
     }
 
@@ -186,16 +219,23 @@ impl Plan {
                 std::ptr::eq(it.file.host, file.host) && it.keys.last().is_some_and(|it| it == name)
             })
         };
-        let Some(server) = self.servers.iter_mut().filter(is_named).max_by_key(|it| it.level)
-        else {
-            return;
+        let name = match self.servers.iter_mut().filter(is_named).max_by_key(|it| it.level) {
+            Some(server) if server.level >= level || server.entry.contains_key("enabled") => {
+                return drop(server.entry.insert("enabled".into(), false.into()));
+            }
+            Some(server) => server.name.clone(),
+            None if level > Level::User && self.served.iter().any(|it| it == name) => name.into(),
+            None => return,
         };
-        if server.level >= level {
-            server.entry.insert("enabled".into(), false.into());
-        } else {
-            let (name, entry) =
-                (server.name.clone(), Map::from_iter([("enabled".into(), false.into())]));
-            let (origins, notes, lapsing_rules) = Default::default();
+        self.adjustment(&name, level).insert("enabled".into(), false.into());
+    }
+
+    /// The entry that adjusts a server of a lower level.
+    fn adjustment(&mut self, name: &str, level: Level) -> &mut Map<String, Value> {
+        let is_it = |it: &Imported| it.name == name && it.level == level && it.origins.is_empty();
+        let position = self.servers.iter().position(is_it).unwrap_or_else(|| {
+            let (entry, origins, notes, lapsing_rules, stays_in_host) = Default::default();
+            let name = name.into();
             self.servers.push(Imported {
                 name,
                 level,
@@ -203,9 +243,11 @@ impl Plan {
                 origins,
                 notes,
                 lapsing_rules,
-                stays_in_host: false,
+                stays_in_host,
             });
-        }
+            self.servers.len() - 1
+        });
+        &mut self.servers[position].entry
     }
 
     fn skip(&mut self, name: &str, file: &HostFile, reason: String) {

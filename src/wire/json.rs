@@ -339,3 +339,54 @@ impl fmt::Display for InvalidJson {
         formatter.write_str(&self.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+
+    fn any_value() -> impl Strategy<Value = Value> {
+        const TEXT: &str = r#"[a"\\/\[\]{},: é😀\n]{0,40}"#;
+        let leaf = prop_oneof![
+            any::<i64>().prop_map(Value::from),
+            any::<Option<bool>>().prop_map(Value::from),
+            TEXT.prop_map(Value::from)
+        ];
+        leaf.prop_recursive(3, 24, 4, |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((TEXT, inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    fn by_walking(json: &Json) -> Value {
+        match (json.object(), json.text()) {
+            (Some(object), _) => object.iter().map(|(key, it)| (key, by_walking(it))).collect(),
+            (_, Some(text)) => text.into(),
+            _ if json.raw().starts_with('[') => json.items().map(|it| by_walking(&it)).collect(),
+            _ => json.decode().unwrap(),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn walking_a_value_finds_what_serde_wrote(value in any_value()) {
+            for text in [format!("{value}"), format!("{value:#}")] {
+                prop_assert_eq!(by_walking(&Json::parse(text.into()).unwrap()), value.clone());
+            }
+        }
+
+        #[test]
+        fn damaged_text_is_refused_whenever_serde_refuses_it(value in any_value(), at: prop::sample::Index) {
+            let mut bytes = value.to_string().into_bytes();
+            bytes.remove(at.index(bytes.len()));
+            let is_valid = serde_json::from_slice::<Value>(&bytes).is_ok();
+            prop_assert_eq!(Json::parse(bytes.into()).is_ok(), is_valid);
+        }
+    }
+}

@@ -52,6 +52,7 @@ fn a_runaway_script_ends_with_its_reason_while_other_calls_go_on() {
     let scripts = [
         ("for (;;) try { for (;;); } catch {}", "more than 5 s"),
         ("const again = () => Promise.resolve().then(again, again); await again()", "more than"),
+        ("for (;;) new Promise(() => { for (;;); }).catch(() => {})", "more than 5 s"),
         ("/(a+)+b/.test('a'.repeat(99))", "more than 5 s"),
         ("const all = []; for (;;) all.push(new ArrayBuffer(1e6))", "64 MiB of memory"),
         ("const down = () => down() + 1; down()", "stack"),

@@ -162,3 +162,25 @@ fn what_is_exported_to_each_host_is_recognised_and_can_be_imported_back() {
         assert_eq!(back["remote"]["url"], servers["remote"]["url"], "{host}");
     }
 }
+
+#[test]
+fn passwords_within_connection_strings_move_and_ordinary_arguments_stay() {
+    let sandbox = Sandbox::new();
+    let with_passwords = [
+        "Server=db;User Id=sa;Password=Hunter2a;",
+        "mongodb://u:Hunter2b@h1:27017,h2:27017/db",
+        "postgres://${USER}:Hunter2c@db/x",
+        "-c",
+        "API_KEY=Hunter2d exec server",
+    ];
+    let ordinary = ["--from", "awslabs-s3-tables2", "--max-tokens", "4096", "GoogleCalendarMCP"];
+    let servers = json!({
+        "a": {"command": "a", "args": with_passwords, "env": {"DB": with_passwords[0]}},
+        "b": {"command": "b", "args": ordinary},
+    });
+    sandbox.write("project/.mcp.json", json!({"mcpServers": servers}).to_string());
+    let imported = sandbox.json(&["import"]);
+    assert!(!imported.to_string().contains("Hunter2"), "{imported}");
+    assert_contains!(imported, "Server=db;User Id=sa;Password=${", "} exec server");
+    assert_eq!(imported["mcpServers"]["b"], servers["b"]);
+}

@@ -1,5 +1,7 @@
 //! From an editor's own servers to the gateway, and back.
 
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -134,4 +136,64 @@ fn an_export_is_made_unasked_only_if_the_config_says_so() {
         sandbox.succeed(&["add", mode, "--", "sh"]);
         assert_eq!(sandbox.path("project/.mcp.json").exists(), is_made);
     }
+}
+
+#[test]
+fn a_hosts_denials_and_off_switches_hold_for_servers_that_moved_earlier() {
+    let mut sandbox = Sandbox::new();
+    let (one, two) = (sandbox.mock("one", json!({})), sandbox.mock("two", json!({})));
+    let rejected = sandbox.mock("rejected", json!({}));
+    let servers = json!({"mcpServers": {"one": one.entry(), "two": two.entry()}});
+    sandbox.write("home/.claude.json", servers.to_string());
+    sandbox.succeed(&["init", "--yes"]);
+
+    let settings = json!({
+        "permissions": {"deny": ["mcp__one__write"]},
+        "disabledMcpjsonServers": ["rejected"],
+        "disabledMcpServers": ["two"],
+    });
+    sandbox.write("second/.claude/settings.local.json", settings.to_string());
+    sandbox.write(
+        "second/.mcp.json",
+        json!({"mcpServers": {"rejected": rejected.entry()}}).to_string(),
+    );
+    sandbox.working = "second";
+    sandbox.succeed(&["init", "--yes"]);
+    assert_eq!(servers_own(&sandbox.json(&["tools", "list"])), ["one__echo"]);
+    assert!(rejected.launches().is_empty());
+
+    sandbox.working = "project";
+    assert_eq!(servers_own(&sandbox.json(&["tools", "list"])).len(), 4);
+    sandbox.succeed(&["init", "--undo"]);
+    assert_contains!(sandbox.read("second/.mcp.json"), "gateway");
+}
+
+#[test]
+fn a_denial_reaches_a_server_that_was_imported_before_and_a_namesake_hides_nothing() {
+    let sandbox = Sandbox::new();
+    for (file, mock) in [("project/.mcp.json", "ours"), ("home/.cursor/mcp.json", "mine")] {
+        let entry = sandbox.mock(mock, json!({})).entry();
+        sandbox.write(file, json!({"mcpServers": {"db": entry}}).to_string());
+    }
+    sandbox.succeed(&["import"]);
+    let rules = json!({"permissions": {"deny": ["mcp__db__write"]}});
+    sandbox.write("project/.claude/settings.json", rules.to_string());
+    sandbox.succeed(&["init", "--yes"]);
+    let tools = servers_own(&sandbox.json(&["tools", "list"]));
+    assert_eq!(tools, ["db-2__echo", "db-2__write", "db__echo"]);
+}
+
+#[test]
+fn undoing_an_init_that_was_killed_keeps_later_changes() {
+    let sandbox = Sandbox::new();
+    let slow = sandbox.mock("slow", json!({"startDelay": 600_000}));
+    sandbox.write("home/.claude.json", json!({"mcpServers": {"slow": slow.entry()}}).to_string());
+    let mut init = sandbox.command(&["init", "--yes"]).stderr(Stdio::null()).spawn().unwrap();
+    until("the launch", || !slow.launches().is_empty());
+    init.kill().and_then(|()| init.wait()).unwrap();
+    sandbox.write("home/.claude.json", r#"{"later": true}"#);
+    sandbox.succeed(&["add", "mine", "--env", "API_KEY=k-123456", "--", "sh"]);
+    sandbox.succeed(&["init", "--undo"]);
+    assert_contains!(sandbox.read("home/.claude.json"), "later");
+    assert_eq!(sandbox.status_of("mine")["state"], "not-probed");
 }

@@ -1,11 +1,12 @@
-//! Search by meaning, with a model of seven words.
+//! Search by meaning, with a model of a few words.
 
 use serde_json::json;
 
 use crate::assert_contains;
 use crate::support::*;
 
-const WORDS: [(&str, [f32; 2]); 7] = [
+const WORDS: [(&str, [f32; 2]); 8] = [
+    ("##s", [0.0, 0.0]),
     ("[UNK]", [0.0, 0.0]),
     ("[CLS]", [0.0, 0.0]),
     ("[SEP]", [0.0, 0.0]),
@@ -36,6 +37,7 @@ fn write_model(sandbox: &Sandbox) {
     sandbox.write("home/model/model.onnx", [vec![8, 8], field(7, graph.concat())].concat());
     let vocabulary: serde_json::Value = WORDS.iter().zip(0..).map(|(it, id)| (it.0, id)).collect();
     let tokenizer = json!({
+        "normalizer": {"type": "BertNormalizer", "lowercase": true},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "model": {"type": "WordPiece", "vocab": vocabulary},
     });
@@ -57,7 +59,7 @@ fn a_tool_is_found_by_meaning_and_its_vector_is_kept() {
     assert_eq!(sandbox.json(&["refresh"])["indexed"], 2);
     let vectors = sandbox.contents("home/.cache/gateway/vectors");
     let mut host = sandbox.host();
-    for (query, found) in [("automobile", "mock__wash_car"), ("puppy", "mock__walk_dog")] {
+    for (query, found) in [("Automobilesss", "mock__wash_car"), ("puppy", "mock__walk_dog")] {
         assert_eq!(pluck(&host.find(json!({"query": query}))["tools"], "name"), [found]);
     }
     assert!(host.find(json!({"query": "zebra"}))["categories"].is_array());

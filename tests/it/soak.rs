@@ -1,6 +1,6 @@
 //! Eight hosts and twenty servers, while servers are killed and the config is rewritten.
 //!
-//! `SOAK_CALLS=100000 cargo test --release soak -- --nocapture` is the long form.
+//! `SOAK_CALLS=100000 cargo test soak -- --nocapture` is the long form.
 #![cfg(target_os = "linux")]
 
 use std::collections::HashMap;

@@ -1,22 +1,20 @@
 //! `chain_tools`: a model's script makes many calls, and only what it returns reaches the model.
 
-mod engine;
-
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 
-use self::engine::{Answer, Event, Script};
 use super::Caller;
 use super::dispatch::Dispatch;
 use super::tools::{self, Refusal};
 use crate::protocol::{self, translate};
+use crate::script::{Answer, Event, Script};
 use crate::wire::{Json, Object, RpcError};
 
 const MAX_PARALLEL_CALLS: usize = 16;
 const MAX_SCRIPTS: usize = 8;
 
-/// Each script has a thread and a heap, so further ones wait.
+/// Each script has a process, so further ones wait.
 static SCRIPTS: Semaphore = Semaphore::const_new(MAX_SCRIPTS);
 
 pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refusal> {
@@ -25,12 +23,14 @@ pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refus
     })?;
     let _place = SCRIPTS.acquire().await;
     let turns = &Semaphore::new(MAX_PARALLEL_CALLS);
-    let (mut script, mut calls, mut made) = (Script::start(source), FuturesUnordered::new(), 0);
-    let mut outcome = None;
+    let cannot_start =
+        |error| Refusal::Failed(format!("The script's engine cannot start: {error}"));
+    let mut script = Script::start(&source).await.map_err(cannot_start)?;
+    let (mut calls, mut made, mut outcome) = (FuturesUnordered::new(), 0, None);
     // A call that the script did not wait for still ends before the model is answered.
     while outcome.as_ref().is_none_or(Result::is_ok) && !(outcome.is_some() && calls.is_empty()) {
         tokio::select! {
-            Some(answer) = calls.next() => script.answer(answer),
+            Some(answer) = calls.next() => script.send(answer).await,
             event = script.next(), if outcome.is_none() => match event {
                 Event::Ended(ended) => outcome = Some(ended),
                 Event::Calls { number, tool, arguments } => {
