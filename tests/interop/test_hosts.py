@@ -147,11 +147,15 @@ def test_codex_lists_the_gateways_tools(world: World) -> None:
     assert {"find_tools", "call_tool", "call_read_tool"} <= set(status["tools"])
 
 
-@pytest.mark.parametrize("host", [claude_code, codex, gemini, opencode])
-def test_a_model_finds_a_tool_and_gets_its_result(world: World, host: Host) -> None:
+@pytest.mark.parametrize(
+    ("host", "query"),
+    [(host, "read text file") for host in (claude_code, codex, gemini, opencode)]
+    + [(host, "load:filesystem") for host in (gemini, opencode)],
+)
+def test_a_model_finds_a_tool_and_gets_its_result(world: World, host: Host, query: str) -> None:
     note, transcript = world.project / "note.txt", world.home / "transcript.jsonl"
     note.write_text("The heron lands at noon")
-    script = ["read text file", json.dumps({"path": str(note)}), transcript]
+    script = [query, json.dumps({"path": str(note)}), transcript]
     port = world.listen(sys.executable, HERE / "drivers/model.py", "{port}", *script)
 
     said = world.run(*host(world, f"http://127.0.0.1:{port}"))

@@ -1,7 +1,8 @@
 """A scripted model behind four vendors' APIs: it searches, calls the best hit, and then stops.
 
 Usage: model.py PORT QUERY ARGUMENTS TRANSCRIPT. Each tool result that a host sends for the first
-time is appended to TRANSCRIPT, as a line of JSON.
+time is appended to TRANSCRIPT, as a line of JSON. With the QUERY `load:CATEGORY` it loads that
+category, and reads a file with the tool that the host then lists.
 """
 
 import json
@@ -48,7 +49,15 @@ def decide(request: Json, results: list[Any]) -> Call | None:
             seen.append(text(result))
             print(json.dumps(seen[-1]), file=transcript)
     names = [it["name"] for it in objects(request.get("tools")) if isinstance(it.get("name"), str)]
-    if not results:
+    if category := QUERY.partition("load:")[2]:
+        steps = [
+            ("load_category", {"category": category}),
+            ("__read_text_file", json.loads(ARGUMENTS)),
+        ]
+        if len(results) == len(steps):
+            return None
+        wanted, arguments = steps[len(results)]
+    elif not results:
         wanted, arguments = "find_tools", dict[str, Any](query=QUERY)
     elif len(results) == 1 and (hit := re.search(r'"name":"(\w+__[\w-]+)"', text(results[0]))):
         wanted, arguments = "call_tool", {"tool": hit[1], "arguments": json.loads(ARGUMENTS)}
