@@ -95,15 +95,7 @@ impl Plan {
                 };
                 self.add(name, level, origin, converted, rules.lapsing);
             }
-            let off_lists = file
-                .host
-                .off_lists
-                .iter()
-                .filter_map(|keys| editor::at(settings, keys)?.as_array());
-            off_lists
-                .flatten()
-                .filter_map(Value::as_str)
-                .for_each(|name| self.switch_off(name, level, file));
+            self.apply_off_lists(settings, level, file);
         }
         if file.level == Level::Project {
             self.add_project_rules(file, &rule_files);
@@ -113,14 +105,7 @@ impl Plan {
     /// What a host's settings say in this project of servers that are defined elsewhere.
     fn add_project_rules(&mut self, file: &HostFile, rule_files: &[Value]) {
         for settings in rule_files {
-            let off_lists = file
-                .host
-                .off_lists
-                .iter()
-                .filter_map(|keys| editor::at(settings, keys)?.as_array());
-            for name in off_lists.flatten().filter_map(Value::as_str) {
-                self.switch_off(name, Level::Local, file);
-            }
+            self.apply_off_lists(settings, Level::Local, file);
         }
         for name in self.served.clone() {
             let denied = permissions::rules_about(file, rule_files, &name, &Value::Null).denied;
@@ -210,6 +195,15 @@ impl Plan {
         };
         imported.rename_until(|name| taken.iter().all(|it| *it != name));
         self.servers.push(imported);
+    }
+
+    fn apply_off_lists(&mut self, settings: &Value, level: Level, file: &HostFile) {
+        let lists =
+            file.host.off_lists.iter().filter_map(|keys| editor::at(settings, keys)?.as_array());
+        lists
+            .flatten()
+            .filter_map(Value::as_str)
+            .for_each(|name| self.switch_off(name, level, file));
     }
 
     /// A list in a project's settings switches a user's server off for that project alone.

@@ -91,25 +91,7 @@ fn hosts_that_use_the_same_id_and_token_get_their_own_replies() {
     let (sandbox, _mock) = Sandbox::with_entry(json!({}), json!({"scope": "user"}));
     let gateway = sandbox.http_gateway(&[]);
     let mut hosts = [Era::Legacy, Era::Legacy, Era::Modern].map(|era| gateway.host(era));
-    for (position, host) in hosts.iter_mut().enumerate() {
-        let arguments = json!({"steps": [{"sleep": 300 - 100 * position}, {"progress": position}], "from": position});
-        host.send_as(
-            &json!(1),
-            "tools/call",
-            json!({"name": "mock__echo", "arguments": arguments, "_meta": {"progressToken": 1}}),
-        );
-    }
-    for (position, host) in hosts.iter_mut().enumerate() {
-        assert_contains!(
-            report(&host.response(&json!(1)))["params"].as_str().unwrap(),
-            &format!(r#""from":{position}"#)
-        );
-        assert_eq!(
-            host.expect("notifications/progress")["params"],
-            json!({"progressToken": 1, "progress": position})
-        );
-        assert!(host.unread.is_empty());
-    }
+    assert_own_replies(&mut hosts);
 }
 
 #[test]

@@ -20,25 +20,7 @@ fn racing_gateways_of_both_generations_share_one_launch_until_the_last_has_gone(
     let (sandbox, mock) = shared(json!({"startDelay": 300, "isStubborn": true}));
     let mut hosts = [Era::Legacy, Era::Modern, Era::Legacy, Era::Modern, Era::Legacy]
         .map(|era| sandbox.host_with(era, &[]));
-    for (position, host) in hosts.iter_mut().enumerate() {
-        let arguments = json!({"steps": [{"sleep": 200 - 40 * position}, {"progress": position}], "from": position});
-        host.send_as(
-            &json!(1),
-            "tools/call",
-            json!({"name": "mock__echo", "arguments": arguments, "_meta": {"progressToken": 1}}),
-        );
-    }
-    for (position, host) in hosts.iter_mut().enumerate() {
-        assert_contains!(
-            report(&host.response(&json!(1)))["params"].as_str().unwrap(),
-            &format!(r#""from":{position}"#)
-        );
-        assert_eq!(
-            host.expect("notifications/progress")["params"],
-            json!({"progressToken": 1, "progress": position})
-        );
-        assert!(host.unread.is_empty());
-    }
+    assert_own_replies(&mut hosts);
     let (pid, status) = (mock.launches()[0], sandbox.status_of("mock"));
     assert_eq!((mock.launches().len(), mock.received("initialize").len()), (1, 1));
     assert_eq!(

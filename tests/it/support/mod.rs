@@ -107,3 +107,28 @@ macro_rules! assert_contains {
         $(assert!(text.contains($part), "{:?} is not in: {text:.3000}", $part);)+
     }};
 }
+
+/// Has every host call `mock` with the same id and progress token, the first ending last.
+#[track_caller]
+pub fn assert_own_replies(hosts: &mut [Host]) {
+    let count = hosts.len();
+    for (position, host) in hosts.iter_mut().enumerate() {
+        let arguments = json!({"steps": [{"sleep": 100 * (count - position)}, {"progress": position}], "from": position});
+        host.send_as(
+            &json!(1),
+            "tools/call",
+            json!({"name": "mock__echo", "arguments": arguments, "_meta": {"progressToken": 1}}),
+        );
+    }
+    for (position, host) in hosts.iter_mut().enumerate() {
+        assert_contains!(
+            report(&host.response(&json!(1)))["params"].as_str().unwrap(),
+            &format!(r#""from":{position}"#)
+        );
+        assert_eq!(
+            host.expect("notifications/progress")["params"],
+            json!({"progressToken": 1, "progress": position})
+        );
+        assert!(host.unread.is_empty());
+    }
+}
