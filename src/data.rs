@@ -17,6 +17,13 @@ pub static SERVERS: Folder<KnownServer> =
 pub static LAUNCHERS: Folder<Launcher> =
     LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/launchers")));
 
+pub static WORKERS: Folder<KnownWorker> =
+    LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/registry/workers")));
+
+/// The definitions of the `orchestrator` server's tools, less their names.
+pub static ORCHESTRATOR_TOOLS: Folder<Value> =
+    LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/registry/tools")));
+
 pub static CATEGORIES: LazyLock<IndexMap<String, Category>> =
     LazyLock::new(|| parse("categories", include_bytes!("../registry/categories.json")));
 
@@ -81,6 +88,33 @@ pub struct CheckCall {
     pub arguments: Value,
 }
 
+/// A coding agent that speaks ACP.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KnownWorker {
+    pub description: String,
+    /// With no worker in the config, the lowest that is installed is used.
+    pub rank: u8,
+    /// The command that installs it.
+    pub install: String,
+    /// Defaults, in the form of an entry of `orchestrator.workers`.
+    pub entry: Value,
+    /// Files in its writable folders that could make it run something later, outside the sandbox.
+    #[serde(default)]
+    pub protected: Vec<String>,
+    /// Variables that it is given an unguessable value in.
+    #[serde(default)]
+    pub random_env: Vec<String>,
+    /// Variables that name its temporary folder, if `TMPDIR` does not.
+    #[serde(default)]
+    pub temp_env: Vec<String>,
+    /// The option that chooses its model, if ACP cannot.
+    pub model_option: Option<String>,
+    /// As it is run here, it does not read `AGENTS.md` by itself.
+    #[serde(default)]
+    pub needs_instructions: bool,
+}
+
 /// How one runtime runs a package.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -126,6 +160,6 @@ pub fn parse_folder<T: DeserializeOwned>(folder: &Dir<'static>) -> BTreeMap<&'st
     named.collect()
 }
 
-fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> T {
+pub fn parse<T: DeserializeOwned>(name: &str, bytes: &[u8]) -> T {
     serde_json::from_slice(bytes).unwrap_or_else(|error| panic!("built-in {name}.json: {error}"))
 }

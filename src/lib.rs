@@ -5,6 +5,8 @@
 
 pub mod cli;
 
+mod orchestrator;
+
 mod built_in;
 mod journal;
 mod serve;
@@ -25,6 +27,7 @@ mod web_client;
 
 mod config;
 
+mod acp;
 mod data;
 mod editor;
 mod protocol;

@@ -12,12 +12,13 @@ mod words;
 use std::sync::{Arc, OnceLock};
 
 pub use names::{Directory, Item, Lookup};
+pub use policy::refusal_by_config;
 pub use resources::Resources;
 pub use tool::Tool;
 
 pub use crate::protocol::names::could_name;
 
-use crate::config::{Config, Profile, ServerConfig};
+use crate::config::{Config, ORCHESTRATOR, Profile, ServerConfig};
 use crate::embedding::Document;
 use crate::protocol::ListKind;
 use crate::upstream::{Schemas, Server};
@@ -115,7 +116,10 @@ impl Catalog {
     /// The tool whose work a built-in prompt does, and whose rules it must therefore follow.
     pub fn tool_behind(&self, prompt: &Item) -> Option<&Tool> {
         let server = Some(&prompt.source.config).filter(|it| it.is_built_in())?;
-        let tool = prompt.own_name.trim_start_matches("mcp-");
+        let tool = match &*server.name {
+            ORCHESTRATOR => "start",
+            _ => prompt.own_name.trim_start_matches("mcp-"),
+        };
         self.tools().get(&crate::protocol::names::full(&server.name, tool))
     }
 
@@ -130,7 +134,7 @@ impl Catalog {
 
     /// Whether only what is known not to write may be sent to a server.
     pub fn is_read_only(&self, source: &Source) -> bool {
-        policy::is_read_only_mode(&self.config, self.profile.as_deref(), source)
+        policy::is_read_only_mode(&self.config, self.profile.as_deref(), &source.config)
     }
 
     pub fn source(&self, server: &str) -> Option<&Arc<Source>> {

@@ -16,6 +16,8 @@ pub enum Command {
     Paths,
     /// Print the JSON Schema of a config file
     Schema,
+    /// Print the Containerfile of the image that isolated workers run in
+    Containerfile,
 }
 
 pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
@@ -40,6 +42,9 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             editor.save()?;
             let path = Level::Local.file(&config.locations).to_string_lossy().into_owned();
             context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
+        }
+        Command::Containerfile => {
+            output::print_verbatim(crate::orchestrator::sandbox::CONTAINERFILE)
         }
         Command::Schema => {
             let schema = schemars::schema_for!(Settings);

@@ -113,7 +113,9 @@ fn login_of<'a>(name: &str, launch: &'a Launch) -> Result<(&'a Remote, &'a Login
         Target::Remote(_) => {
             ("does not use OAuth", "Remove its `Authorization` header, or its `\"oauth\": false`.")
         }
-        Target::Program(_) | Target::BuiltIn => ("is a local program", "Give it its key in `env`."),
+        Target::Program(_) | Target::BuiltIn { .. } => {
+            ("is a local program", "Give it its key in `env`.")
+        }
     };
     Err(Problem::new(Cause::Invalid, format!("`{name}` {detail}"), hint))
 }

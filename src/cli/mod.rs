@@ -2,9 +2,11 @@
 
 mod add;
 mod changes;
+mod check;
 mod config;
 mod doctor;
 mod export;
+mod helpers;
 mod import;
 mod init;
 mod login;
@@ -13,6 +15,7 @@ mod model;
 mod output;
 mod probe;
 mod refresh;
+mod runs;
 mod serve;
 mod status;
 mod switch;
@@ -32,7 +35,7 @@ use self::output::Output;
 use crate::config::{Config, Level, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
-use crate::{built_in, embedding, hosts, journal, platform, script, upstream};
+use crate::{built_in, hosts, journal, orchestrator, platform};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -86,6 +89,15 @@ enum Command {
     Disable(switch::Args),
     /// Copy the servers of editors' files into the gateway's config
     Import(import::Args),
+    /// Hand a goal to a team of agents, and get back a reviewed and verified change
+    Run(runs::StartArgs),
+    /// List, follow, answer and apply runs
+    Runs {
+        #[command(subcommand)]
+        command: Option<runs::Command>,
+    },
+    /// Run the project's checks as a run would
+    Check(check::Args),
     /// List, search and call tools from the shell
     Tools(tools::Args),
     /// Launch servers and rebuild their cached schemas
@@ -105,16 +117,8 @@ enum Command {
     Config(config::Command),
     /// Print a script that completes commands in your shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = upstream::HELPER_COMMAND, hide = true)]
-    Helper,
-    #[command(name = script::HELPER_COMMAND, hide = true)]
-    ScriptHelper,
-    #[command(name = embedding::HELPER_COMMAND, hide = true)]
-    SearchHelper {
-        #[command(flatten)]
-        files: embedding::ModelFiles,
-        store: PathBuf,
-    },
+    #[command(flatten)]
+    Helper(helpers::Helper),
 }
 
 /// What every command is given.
@@ -219,11 +223,9 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Remove(args) => switch::run(&context, switch::Action::Remove, &args),
         Command::Enable(args) => switch::run(&context, switch::Action::Enable, &args),
         Command::Disable(args) => switch::run(&context, switch::Action::Disable, &args),
-        Command::ScriptHelper => script::serve(),
-        Command::SearchHelper { files, store } => {
-            embedding::serve(&files, &store);
-            Ok(Verdict::Success)
-        }
+        Command::Run(args) => Box::pin(runs::start(&context, args)).await,
+        Command::Runs { command } => Box::pin(runs::run(&context, command)).await,
+        Command::Check(args) => Box::pin(check::run(&context, args)).await,
         Command::Import(args) => import::run(&context, &args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -241,7 +243,9 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Logout { server } => login::log_out(&context, &server).await,
         Command::Logs(args) => logs::run(&context, &args).await,
         Command::Usage(args) => usage::run(&context, &args).await,
-        Command::Helper => Box::pin(upstream::run_helper()).await.map(|()| Verdict::Success),
+        Command::Helper(helper) => {
+            Box::pin(helpers::run(&context, helper)).await.map(|()| Verdict::Success)
+        }
         Command::Config(command) => config::run(&context, &command),
     }
 }
@@ -268,7 +272,8 @@ impl Context {
 
     fn gateway(&self) -> Result<Arc<Gateway>> {
         let gateway = Gateway::new(self.load_config()?);
-        built_in::mount(&gateway);
+        built_in::mount(&gateway, built_in::Inspector(Arc::downgrade(&gateway)).into());
+        built_in::mount(&gateway, orchestrator::Server(Arc::downgrade(&gateway)).into());
         journal::keep(&gateway);
         Ok(gateway)
     }

@@ -112,14 +112,23 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
         let _ = writeln!(writer, "{}", cells.join("\t"));
     }
     let aligned = String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned();
-    let fit = |line: &str| {
-        let options = textwrap::Options::new(width().saturating_sub(1).max(20));
-        match &textwrap::wrap(line, options)[..] {
-            [first, _, ..] => format!("{first}…{DIM:#}\n"),
-            _ => format!("{}\n", line.trim_end()),
-        }
-    };
-    aligned.lines().map(fit).collect()
+    aligned.lines().map(|line| fit(line) + "\n").collect()
+}
+
+/// Cuts a line to the terminal's width.
+pub fn fit(line: &str) -> String {
+    match &textwrap::wrap(line, width().saturating_sub(1).max(20))[..] {
+        [first, _, ..] => format!("{first}…{DIM:#}"),
+        _ => line.trim_end().into(),
+    }
+}
+
+/// Styled text for what writes to stderr by itself.
+pub fn for_stderr(text: &str) -> String {
+    match anstream::AutoStream::choice(&std::io::stderr()) {
+        anstream::ColorChoice::Never => anstream::adapter::strip_str(text).to_string(),
+        _ => text.into(),
+    }
 }
 
 /// Wraps `text` so that all of it stands to the right of `lead`.
@@ -134,7 +143,7 @@ pub fn hanging(lead: &str, text: &str) -> String {
 }
 
 /// Lines are never broken for a pipe, so that they can be searched.
-fn width() -> usize {
+pub fn width() -> usize {
     if std::io::stdout().is_terminal() { textwrap::termwidth() } else { 1 << 20 }
 }
 

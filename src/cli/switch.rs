@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::output::{self, BOLD, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{BUILT_IN, ConfigEditor, Level};
+use crate::config::{BUILT_IN, ConfigEditor, Level, ORCHESTRATOR};
 use crate::data::SERVERS;
 use crate::problem::{Problem, Result};
 
@@ -31,7 +31,10 @@ pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
         editor.switch(args.level.or_default(&config), &starter.name, true)?;
     }
     for name in &args.servers {
-        if action == Action::Remove || !(SERVERS.contains_key(name.as_str()) || name == BUILT_IN) {
+        if action == Action::Remove
+            || !(SERVERS.contains_key(name.as_str())
+                || [BUILT_IN, ORCHESTRATOR].contains(&name.as_str()))
+        {
             config.server(name)?;
         }
         let mut holders = Vec::new();

@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::ORCHESTRATOR;
 use super::format::{Entry, FORMAT_VERSION, Settings, keys_of};
+use super::orchestration::Orchestration;
 use crate::editor::Source;
 use crate::problem::{Problem, Result, nearest};
 
@@ -43,17 +45,18 @@ const GUARD_KEYS: [(&str, &str); 6] = [
 ];
 
 /// Keys whose value is one of a few lower-case words.
-const KEYWORD_KEYS: [&str; 5] = ["type", "scope", "expose", "record", "autoExport"];
+const KEYWORD_KEYS: [&str; 6] = ["isolation", "type", "scope", "expose", "record", "autoExport"];
 
 #[derive(Default)]
 pub struct Document {
     /// Valid members of [`Settings`], but for the servers.
     pub settings: Map<String, Value>,
     pub servers: Option<IndexMap<String, Written>>,
+    pub orchestrator: Option<Written>,
     pub warnings: Vec<Problem>,
 }
 
-/// An entry of `mcpServers`.
+/// An entry of `mcpServers`, or the `orchestrator` section.
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     pub place: String,
@@ -73,6 +76,14 @@ impl Document {
                 (Some(SERVERS_KEY), ast::Value::Object(servers)) => {
                     if document.servers.replace(reader.servers(servers)).is_some() {
                         return Err(repeated(&place, SERVERS_KEY));
+                    }
+                }
+                (Some(ORCHESTRATOR), ast::Value::Object(section)) => {
+                    let mut written = Written { place: place.clone(), ..Written::default() };
+                    reader.fields::<Orchestration>(section, &mut written);
+                    document.settings.insert(ORCHESTRATOR.into(), written.fields.clone().into());
+                    if document.orchestrator.replace(written).is_some() {
+                        return Err(repeated(&place, ORCHESTRATOR));
                     }
                 }
                 (Some(key), _) => reader.take::<Settings>(key, &member, &mut document.settings)?,
@@ -101,16 +112,7 @@ impl Reader<'_> {
             match &member.value {
                 // People leave notes among their servers, because JSON has no comments.
                 ast::Value::StringLit(_) if name.starts_with(['_', '/', '#', '$']) => continue,
-                ast::Value::Object(entry) => {
-                    for field in &entry.properties {
-                        let outcome = self.key::<Entry>(field).and_then(|key| {
-                            key.map_or(Ok(()), |key| {
-                                self.take::<Entry>(key, field, &mut written.fields)
-                            })
-                        });
-                        written.mistake = written.mistake.or(outcome.err());
-                    }
-                }
+                ast::Value::Object(entry) => self.fields::<Entry>(entry, &mut written),
                 _ => {
                     let detail = format!("{}: `{name}` is not an object", written.place);
                     let hint = format!(r#"Write "{name}": {{ "command": … }} or {{ "url": … }}."#);
@@ -127,6 +129,16 @@ impl Reader<'_> {
             servers.insert(name.to_owned(), written);
         }
         servers
+    }
+
+    /// Takes the valid members of an object, and notes its first mistake.
+    fn fields<T: DeserializeOwned>(&mut self, object: &ast::Object, written: &mut Written) {
+        for field in &object.properties {
+            let outcome = self.key::<T>(field).and_then(|key| {
+                key.map_or(Ok(()), |key| self.take::<T>(key, field, &mut written.fields))
+            });
+            written.mistake = written.mistake.take().or(outcome.err());
+        }
     }
 
     /// The key of `T` that a member means. One that resembles none is some editor's own, and is

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::hooks::{HookEvent, HookGroup};
+use super::hooks;
 use super::profile::ProfileEntry;
 use crate::protocol::Version;
 
@@ -38,7 +38,7 @@ pub struct Settings {
     /// Named sets of tools, chosen by `--profile` or by HTTP path and token.
     pub profiles: Option<IndexMap<String, ProfileEntry>>,
     /// What to run around tool calls and sessions, in Claude Code's format.
-    pub hooks: Option<IndexMap<HookEvent, Vec<HookGroup>>>,
+    pub hooks: Option<hooks::Written>,
     /// What to note of each call, for `gateway usage`. Default: `calls`.
     pub record: Option<Recorded>,
     /// Whether the gateway keeps itself mounted in the project's `.mcp.json`. Default: `off`.
@@ -49,6 +49,9 @@ pub struct Settings {
     pub search_bytes: Option<usize>,
     /// Cut text results into pages of this many bytes. Default: results are never cut.
     pub page_bytes: Option<usize>,
+    /// Workers, roles, checks and limits of runs.
+    #[schemars(with = "Option<super::orchestration::Orchestration>")]
+    pub orchestrator: Option<serde_json::Map<String, Value>>,
 }
 
 /// One server.
@@ -241,6 +244,15 @@ pub struct Scalar(pub String);
 /// A length of time with its unit, such as `500ms`, `30s` or `1h 30m`.
 #[derive(Clone, Copy, Debug, JsonSchema)]
 pub struct Span(#[schemars(with = "String")] pub Duration);
+
+impl Inherit {
+    pub fn patterns(self) -> Vec<String> {
+        match self {
+            Self::All(is_all) => Vec::from_iter(is_all.then(|| "*".into())),
+            Self::Named(patterns) => patterns,
+        }
+    }
+}
 
 impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

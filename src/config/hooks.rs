@@ -24,9 +24,16 @@ pub enum HookEvent {
     PostToolUse,
     /// After a call that failed. May add to its result.
     PostToolUseFailure,
+    /// When a host connects, or a run starts. May add to what the run's workers are told.
     SessionStart,
     SessionEnd,
+    /// On a run's goal, and each reply to it. May refuse it or add to it.
+    UserPromptSubmit,
+    /// Before a run ends well; in a role, before its worker does. May send it back to work.
+    Stop,
 }
+
+pub type Written = IndexMap<HookEvent, Vec<HookGroup>>;
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -53,7 +60,7 @@ enum Timeout {
 }
 
 /// What a hook does. `T` is text as written, and then as a [`Secret`].
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Action<T> {
     /// Runs in a shell, in the folder of its config, with the event on stdin.
@@ -62,6 +69,8 @@ pub enum Action<T> {
     Http { url: T, headers: Option<IndexMap<String, T>> },
     /// Asks a model: at `baseUrl`, an OpenAI-compatible API, or else the host's own.
     Prompt { prompt: String, base_url: Option<T>, api_key: Option<T>, model: Option<String> },
+    /// Asks a worker, which may read the project. Default role: `verifier`.
+    Agent { prompt: String, role: Option<String> },
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -78,12 +87,25 @@ pub struct Hook {
     matcher: Option<Matcher>,
 }
 
+impl HookEvent {
+    /// Whether what a command prints is for the model even if it is not JSON.
+    pub fn takes_plain_text(self) -> bool {
+        matches!(self, Self::SessionStart | Self::UserPromptSubmit)
+    }
+
+    /// Whether it happens in each step of a run.
+    pub fn is_of_workers(self) -> bool {
+        matches!(self, Self::PreToolUse | Self::PostToolUse | Self::PostToolUseFailure)
+    }
+}
+
 impl HookGroup {
-    pub(super) fn hooks(self, event: HookEvent, base: &Path, variables: &Variables) -> Vec<Hook> {
-        let hook = |entry: HookEntry| Hook {
+    pub(super) fn hooks(&self, event: HookEvent, base: &Path, variables: &Variables) -> Vec<Hook> {
+        let hook = |entry: &HookEntry| Hook {
             event,
             action: entry
                 .action
+                .clone()
                 .try_map(|text| variables.expander(base).expand_now(&text).map(Secret::from)),
             timeout: match entry.timeout {
                 Some(Timeout::Seconds(seconds)) => {
@@ -95,7 +117,7 @@ impl HookGroup {
             folder: base.into(),
             matcher: self.matcher.clone(),
         };
-        self.hooks.into_iter().map(hook).collect()
+        self.hooks.iter().map(hook).collect()
     }
 }
 
@@ -103,6 +125,7 @@ impl<T> Action<T> {
     fn try_map<U>(self, change: impl Fn(T) -> Result<U>) -> Result<Action<U>> {
         Ok(match self {
             Self::Command { command } => Action::Command { command },
+            Self::Agent { prompt, role } => Action::Agent { prompt, role },
             Self::Http { url, headers } => {
                 let headers =
                     headers.into_iter().flatten().map(|(name, value)| Ok((name, change(value)?)));
@@ -118,6 +141,10 @@ impl<T> Action<T> {
 }
 
 impl Hook {
+    pub fn asks_an_agent(&self) -> bool {
+        matches!(self.action, Ok(Action::Agent { .. }))
+    }
+
     /// Claude Code's `mcp__server__tool` matches too, so that its rules carry over.
     pub fn matches(&self, server: &str, tool: &str) -> bool {
         self.matcher.as_ref().is_none_or(|Matcher(regex)| {

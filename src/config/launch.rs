@@ -7,10 +7,13 @@ use std::time::UNIX_EPOCH;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::definitions::Kind;
 use super::environment::{self, read_env_file};
 use super::expand::Expander;
 use super::format::{Entry, Inherit, OAuth, OAuthChoice, Scalar, Transport};
-use super::{DEPTH_VARIABLE, Locations, Redactor, Secret, search_path};
+use super::locations::PROJECT_FOLDER;
+use super::trust::Trust;
+use super::{DEPTH_VARIABLE, Locations, ORCHESTRATOR, Redactor, Secret, search_path};
 use crate::data::LAUNCHERS;
 use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
@@ -30,7 +33,11 @@ pub enum Target {
     Program(Program),
     Remote(Remote),
     /// Runs inside the gateway.
-    BuiltIn,
+    BuiltIn {
+        name: String,
+        /// The files and folders that its lists depend on.
+        sources: Vec<PathBuf>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +107,11 @@ impl Launch {
                     parts.push(format!("{name}={:?}", value.as_ref().map(Secret::expose)).into());
                 }
             }
-            Target::BuiltIn => parts.extend(file_stamp(&platform::own_program()).map(Vec::from)),
+            Target::BuiltIn { name, sources } => {
+                let program = platform::own_program();
+                let stamps = sources.iter().chain([&program]).filter_map(|it| file_stamp(it));
+                parts.extend(stamps.chain([name.clone()]).map(Vec::from));
+            }
             Target::Remote(remote) => {
                 let headers = remote.headers.iter();
                 parts.extend(headers.map(|(name, value)| {
@@ -113,6 +124,19 @@ impl Launch {
             }
         }
         files::digest(parts)
+    }
+}
+
+impl Target {
+    pub(super) fn built_in(name: &str, locations: &Locations) -> Self {
+        let mut sources = Vec::new();
+        if name == ORCHESTRATOR {
+            for folder in [&locations.config, &locations.project.join(PROJECT_FOLDER)] {
+                sources.extend(Kind::ALL.map(|kind| folder.join(kind.folder())));
+            }
+            sources.push(Trust::path(locations));
+        }
+        Self::BuiltIn { name: name.into(), sources }
     }
 }
 
@@ -255,20 +279,10 @@ impl Resolver<'_, '_> {
             command: self.expander.expand(command.trim())?,
             args: args.into_iter().map(Secret::from).collect(),
             env: env.into_iter().map(|(name, value)| (name, value.map(Secret::from))).collect(),
-            inherit: match &self.entry.inherit_env {
-                Some(Inherit::All(true)) => vec!["*".into()],
-                Some(Inherit::Named(patterns)) => patterns.clone(),
-                Some(Inherit::All(false)) | None => Vec::new(),
-            },
+            inherit: self.entry.inherit_env.clone().map(Inherit::patterns).unwrap_or_default(),
             cwd: self.path(&self.entry.cwd)?.unwrap_or_else(|| self.locations.project.clone()),
         };
-        for (name, value) in environment::inherited(&program.inherit) {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-            if super::secrets::is_secret(&name, "") {
-                self.redactor.note(&name, &value);
-            }
-            self.redactor.note_parts(&value);
-        }
+        self.redactor.note_inherited(&program.inherit);
         self.expander.check().map(|()| program)
     }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::definitions::{Definition, Kind};
 use super::document::{Document, Written};
 use super::environment::read_env_file;
 use super::expand::Variables;
@@ -21,6 +22,10 @@ pub struct Layers {
     /// Each layer's, lowest first, with the folder that its relative paths start from.
     pub settings: Vec<(Settings, PathBuf)>,
     pub entries: IndexMap<String, Layered>,
+    /// Each layer's `orchestrator` section, lowest first.
+    pub orchestrator: Vec<Layered>,
+    /// Those of the project's that are approved.
+    pub definitions: Vec<Definition>,
     /// Whether any file, trusted or not, has `mcpServers`.
     pub lists_servers: bool,
     pub variables: Variables,
@@ -40,7 +45,7 @@ pub struct Setting {
     pub file: PathBuf,
 }
 
-/// What all the layers together say about one server.
+/// What all the layers together say about one server, or one layer about the orchestrator.
 #[derive(Clone, Debug, Default)]
 pub struct Layered {
     pub written: Written,
@@ -67,6 +72,8 @@ pub enum Role {
     /// Named by `--config`.
     Explicit,
     Variables,
+    /// A role, a workflow or the like.
+    Definition,
 }
 
 impl Layers {
@@ -77,6 +84,8 @@ impl Layers {
                 files: Vec::new(),
                 settings: Vec::new(),
                 entries: IndexMap::new(),
+                orchestrator: Vec::new(),
+                definitions: Vec::new(),
                 lists_servers: false,
                 variables: Variables::new(locations),
                 warnings: Vec::new(),
@@ -100,6 +109,7 @@ impl Layers {
                 merger.add_config(&local, Role::Local)?;
             }
         }
+        merger.add_definitions(&locations.project.join(PROJECT_FOLDER), locations);
         Ok(merger.layers)
     }
 
@@ -163,6 +173,22 @@ impl Merger {
         self.layers.files.push(file);
     }
 
+    fn add_definitions(&mut self, folder: &Path, locations: &Locations) {
+        let kinds = Kind::ALL.into_iter().filter(|_| folder != locations.config);
+        for read in kinds.flat_map(|kind| kind.read_all(&folder.join(kind.folder()))) {
+            match read {
+                Ok(definition) => {
+                    let mut file = FileInForce::new(&definition.path, Role::Definition);
+                    if file.admits(&self.trust, Claim::text(&definition.text)) {
+                        self.layers.definitions.push(definition);
+                    }
+                    self.layers.files.push(file);
+                }
+                Err(problem) => self.layers.warnings.push(problem),
+            }
+        }
+    }
+
     fn add_config(&mut self, path: &Path, role: Role) -> Result<()> {
         let needs_trust = matches!(role, Role::Project | Role::Local);
         let read = files::read_text(path)
@@ -196,6 +222,10 @@ impl Merger {
             let settings =
                 Settings::deserialize(document.settings).expect("each key has been checked");
             self.layers.settings.push((settings, base.into()));
+            let section = document.orchestrator;
+            self.layers
+                .orchestrator
+                .extend(section.map(|written| Layered { written, base: base.into() }));
         } else if file.last_was_edited() {
             let detail = format!("the settings in {} were edited", path.display());
             self.layers.suspension = Some(Problem::untrusted(detail));
@@ -232,6 +262,10 @@ impl Merger {
 }
 
 impl Role {
+    pub fn is_config(self) -> bool {
+        !matches!(self, Self::Variables | Self::Definition)
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::User => "user",
@@ -239,6 +273,7 @@ impl Role {
             Self::Local => "local",
             Self::Explicit => "config",
             Self::Variables => "variables",
+            Self::Definition => "definition",
         }
     }
 }

@@ -5,6 +5,7 @@ use std::{env, path};
 
 use etcetera::BaseStrategy;
 
+use super::definitions::Kind;
 use crate::files;
 use crate::problem::{Cause, Problem, Result};
 
@@ -18,7 +19,7 @@ pub struct Locations {
     pub config: PathBuf,
     pub cache: PathBuf,
     pub state: PathBuf,
-    /// The nearest folder with a `.gateway/` config, or else the working directory.
+    /// The nearest folder with a `.gateway/` that holds anything of ours, or else the working directory.
     pub project: PathBuf,
     /// The file named by `--config`.
     pub explicit: Option<PathBuf>,
@@ -43,7 +44,9 @@ impl Locations {
         let working = absolute(".".as_ref())?;
         let is_project = |folder: &&Path| {
             let own = folder.join(PROJECT_FOLDER);
-            own != config && Self::project_files(folder).iter().any(|file| file.exists())
+            let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));
+            own != config
+                && Self::project_files(folder).iter().chain(&definitions).any(|file| file.exists())
         };
         Ok(Self {
             user_home: base.home_dir().into(),
@@ -54,6 +57,15 @@ impl Locations {
             cache,
             state,
         })
+    }
+
+    /// This program, reading the config that is in force here.
+    pub fn own_command(&self) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(crate::platform::own_program());
+        if let Some(file) = &self.explicit {
+            command.arg("--config").arg(file);
+        }
+        command
     }
 
     pub fn user_config(&self) -> PathBuf {

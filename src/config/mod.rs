@@ -1,5 +1,6 @@
 //! From the files, variables and flags in force to what the gateway is to do.
 
+pub mod definitions;
 mod document;
 pub mod edit;
 mod environment;
@@ -9,6 +10,7 @@ pub mod hooks;
 mod launch;
 mod layers;
 mod locations;
+pub mod orchestration;
 mod profile;
 mod registry;
 mod runner;
@@ -17,6 +19,7 @@ mod secrets;
 mod server;
 mod tool_policy;
 pub mod trust;
+mod workers;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,6 +36,7 @@ pub use runner::may_install;
 pub use secrets::{Redactor, Secret};
 use serde_json::{Map, Value};
 pub use server::{ServerConfig, is_reserved};
+pub use workers::Worker;
 
 use crate::problem::{Problem, Result};
 
@@ -41,6 +45,13 @@ pub const DEPTH_VARIABLE: &str = "GATEWAY_DEPTH";
 
 /// The name of the server with which hosts inspect the gateway itself.
 pub const BUILT_IN: &str = "gateway";
+/// The server with which hosts start and follow runs.
+pub const ORCHESTRATOR: &str = "orchestrator";
+/// The server that only a run's workers see, and the profile that they are served.
+pub const WORKER: &str = "worker";
+
+/// Marks the processes of a run, which may not start another.
+pub const IN_RUN_VARIABLE: &str = "GATEWAY_IN_RUN";
 
 /// What the command line and `GATEWAY_*` variables have to say.
 #[derive(Clone, Debug, Default)]
@@ -75,6 +86,10 @@ pub struct Config {
     pub is_starter_set: bool,
     /// Mistakes that cost nothing, such as a key that only some editor knows.
     pub warnings: Vec<Problem>,
+    /// Why nothing may run: approved settings were edited, and may have held a guard.
+    pub suspension: Option<Problem>,
+    orchestrator: Vec<layers::Layered>,
+    project_definitions: Vec<definitions::Definition>,
     variables: Arc<expand::Variables>,
 }
 
@@ -96,14 +111,17 @@ impl Config {
             entry.written.mistake = layers.suspension.clone().or(entry.written.mistake);
             Arc::new(ServerConfig::new(name, entry, &variables))
         };
-        let own = layers.entries.get(BUILT_IN).filter(|entry| !entry.says_what_to_run()).is_some();
-        let own = own.then(|| layers.entries.shift_remove(BUILT_IN)).flatten().unwrap_or_default();
+        let mut built_in = Vec::new();
+        for name in [BUILT_IN, ORCHESTRATOR] {
+            if layers.entries.get(name).is_none_or(|entry| !entry.says_what_to_run()) {
+                let entry = layers.entries.shift_remove(name).unwrap_or_default();
+                built_in.push(server((name.into(), entry)));
+            }
+        }
         let is_starter_set = !layers.lists_servers && locations.explicit.is_none();
         let entries = if is_starter_set { registry::starter_set() } else { layers.entries };
         let mut config = Self {
-            built_in: Vec::from_iter(
-                (!entries.contains_key(BUILT_IN)).then(|| server((BUILT_IN.into(), own))),
-            ),
+            built_in,
             servers: entries.into_iter().map(server).collect(),
             locations,
             files: layers.files,
@@ -120,6 +138,9 @@ impl Config {
             hooks: Vec::new(),
             is_starter_set,
             warnings: layers.warnings,
+            suspension: layers.suspension,
+            orchestrator: layers.orchestrator,
+            project_definitions: layers.definitions,
             variables: variables.clone(),
         };
         for (settings, base) in layers.settings {
@@ -147,10 +168,26 @@ impl Config {
         for (name, entry) in settings.profiles.unwrap_or_default() {
             self.profiles.insert(name, Arc::new(Profile::new(entry, variables.expander(base))));
         }
-        for (event, groups) in settings.hooks.unwrap_or_default() {
-            self.hooks
-                .extend(groups.into_iter().flat_map(|group| group.hooks(event, base, variables)));
+        self.add_hooks(&settings.hooks.unwrap_or_default(), base);
+    }
+
+    pub fn add_hooks(&mut self, written: &hooks::Written, base: &Path) {
+        for (&event, groups) in written {
+            self.hooks.extend(groups.iter().flat_map(|it| it.hooks(event, base, &self.variables)));
         }
+    }
+
+    /// This config as one of a run's workers is served it, under the profile [`WORKER`].
+    pub fn for_worker(mut self, profile: Profile) -> Self {
+        let own = ServerConfig::built_in(WORKER, &self.variables);
+        self.built_in = vec![own.into()];
+        let has_servers = self.enabled_servers().any(|server| profile.may_have_part_of(server));
+        self.expose = if has_servers { Expose::Lazy } else { Expose::Direct };
+        self.pin = vec![crate::protocol::names::full(WORKER, "*")];
+        self.profiles = [(WORKER.into(), profile.into())].into();
+        // The other events are the run's, and happen once for all of its workers.
+        self.hooks.retain(|hook| hook.event.is_of_workers());
+        self
     }
 
     /// Every file whose appearance or change could change this config.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::expand::Expander;
-use super::{BUILT_IN, Secret, ServerConfig};
+use super::{BUILT_IN, ORCHESTRATOR, Secret, ServerConfig, WORKER};
 use crate::problem::Result;
 use crate::protocol::names;
 
@@ -28,6 +28,7 @@ pub struct ProfileEntry {
     token: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Profile {
     pub read_only: bool,
     pub token: Option<Result<Secret>>,
@@ -35,6 +36,9 @@ pub struct Profile {
     categories: Vec<String>,
     tools: Vec<WildMatch>,
     denied: Vec<WildMatch>,
+    denied_categories: Vec<String>,
+    /// Categories whose tools it has only if they are read-only, or if it names them.
+    guarded_categories: &'static [&'static str],
 }
 
 impl Profile {
@@ -56,13 +60,37 @@ impl Profile {
                 .collect(),
             tools: patterns(entry.tools),
             denied: patterns(entry.deny_tools),
+            ..Self::default()
+        }
+    }
+
+    /// A role's. Each name may be that of a server, a category or a tool.
+    pub fn of_role(allowed: Option<&[String]>, denied: &[String], read_only: bool) -> Self {
+        let patterns = |names: &[String]| {
+            let names = names.iter().map(|name| name.strip_prefix("mcp__").unwrap_or(name));
+            let forms = names.flat_map(|name| [name.to_owned(), names::full(name, "*")]);
+            forms.map(|form| WildMatch::new(&form)).collect()
+        };
+        let categories = |names: &[String]| {
+            let names = names.iter().map(|name| name.to_lowercase());
+            names.filter(|name| !name.contains(names::SEPARATOR)).collect()
+        };
+        Self {
+            read_only,
+            token: None,
+            servers: vec![WildMatch::new(allowed.map_or("*", |_| WORKER))],
+            categories: categories(allowed.unwrap_or_default()),
+            tools: patterns(allowed.unwrap_or_default()),
+            denied: patterns(denied),
+            denied_categories: categories(denied),
+            // Servers run outside the sandbox, and in the user's checkout.
+            guarded_categories: &["filesystem", "git", "terminal"],
         }
     }
 
     /// Admits nothing.
     pub(super) fn closed() -> Self {
-        let (servers, categories, tools, denied) = Default::default();
-        Self { read_only: true, token: None, servers, categories, tools, denied }
+        Self { read_only: true, ..Self::default() }
     }
 
     pub fn has_whole(&self, server: &str) -> bool {
@@ -71,8 +99,8 @@ impl Profile {
 
     /// Whether it leaves out nothing of these servers, other than by being read-only.
     pub fn has_all_of<'a>(&self, mut servers: impl Iterator<Item = &'a str>) -> bool {
-        let built_in = names::full(BUILT_IN, "");
-        self.denied.iter().all(|it| it.pattern().starts_with(&built_in))
+        let built_in = [BUILT_IN, ORCHESTRATOR].map(|server| names::full(server, ""));
+        self.denied.iter().all(|it| built_in.iter().any(|prefix| it.pattern().starts_with(prefix)))
             && servers.all(|server| self.has_whole(server))
     }
 
@@ -92,15 +120,23 @@ impl Profile {
             || self.tools.iter().any(by_name)
     }
 
-    pub fn admits<'a>(&self, server: &str, tool: &str, category: impl FnOnce() -> &'a str) -> bool {
+    pub fn admits<'a>(
+        &self,
+        server: &str,
+        tool: &str,
+        is_read_only: bool,
+        category: impl Fn() -> &'a str,
+    ) -> bool {
         let (full, listed) = (names::full(server, tool), names::listed(server, tool));
-        !self
-            .denied
-            .iter()
-            .any(|pattern| [&full, &listed, tool].iter().any(|it| pattern.matches(it)))
-            && (self.has_whole(server)
+        let is_denied =
+            |pattern: &WildMatch| [&full, &listed, tool].iter().any(|it| pattern.matches(it));
+        let is_among = |categories: &[String]| categories.iter().any(|it| it == category());
+        let is_guarded =
+            || !is_read_only && self.guarded_categories.iter().any(|it| *it == category());
+        !self.denied.iter().any(is_denied)
+            && !is_among(&self.denied_categories)
+            && ((self.has_whole(server) && !is_guarded())
                 || self.tools.iter().any(|pattern| pattern.matches(&full))
-                || (!self.categories.is_empty()
-                    && self.categories.contains(&category().to_owned())))
+                || is_among(&self.categories))
     }
 }

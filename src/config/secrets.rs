@@ -58,6 +58,23 @@ enum Certainty {
 }
 
 impl Redactor {
+    pub fn of_inherited(patterns: &[String]) -> Self {
+        let mut redactor = Self::default();
+        redactor.note_inherited(patterns);
+        redactor
+    }
+
+    /// Notes the secrets among the variables that a process inherits.
+    pub(super) fn note_inherited(&mut self, patterns: &[String]) {
+        for (name, value) in super::environment::inherited(patterns) {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if is_secret(&name, "") {
+                self.note(&name, &value);
+            }
+            self.note_parts(&value);
+        }
+    }
+
     /// Notes the value of a variable, a header or an option.
     pub fn note(&mut self, name: &str, value: &str) {
         let is_path = value.starts_with(['/', '~', '.']) && std::path::Path::new(value).exists();

@@ -13,14 +13,14 @@ use super::format::{Entry, Rate, Scalar, Scope, Span};
 use super::launch::{self, Launch, Resolver, Target};
 use super::layers::{Layered, overlay_fields};
 use super::tool_policy::ToolPolicy;
-use super::{BUILT_IN, Locations, Redactor, registry, runner, secrets};
+use super::{BUILT_IN, Locations, ORCHESTRATOR, Redactor, WORKER, registry, runner, secrets};
 use crate::data::KnownServer;
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Version;
 use crate::shell;
 
 /// The names of the built-in servers.
-const RESERVED_NAMES: [&str; 3] = [BUILT_IN, "orchestrator", "worker"];
+const RESERVED_NAMES: [&str; 3] = [BUILT_IN, ORCHESTRATOR, WORKER];
 /// Gateways may be nested on purpose, but this deep one must be launching itself.
 const MAX_DEPTH: u32 = 2;
 /// A password manager may wait for the user to unlock it.
@@ -61,7 +61,20 @@ pub struct ServerConfig {
 
 impl ServerConfig {
     pub(super) fn new(name: String, layered: Layered, variables: &Arc<Variables>) -> Self {
-        let is_built_in = name == BUILT_IN && !layered.says_what_to_run();
+        let is_built_in = [BUILT_IN, ORCHESTRATOR].contains(&&*name) && !layered.says_what_to_run();
+        Self::resolve(name, layered, variables, is_built_in)
+    }
+
+    pub(super) fn built_in(name: &str, variables: &Arc<Variables>) -> Self {
+        Self::resolve(name.into(), Layered::default(), variables, true)
+    }
+
+    fn resolve(
+        name: String,
+        layered: Layered,
+        variables: &Arc<Variables>,
+        is_built_in: bool,
+    ) -> Self {
         let Layered { written, base } = layered;
         let looked_up =
             if is_built_in { Ok(None) } else { registry::look_up(&name, &written.fields) };
@@ -77,8 +90,11 @@ impl ServerConfig {
         let mut expander = variables.expander(&base);
         let launch = looked_up.and_then(|_| {
             if is_built_in {
-                entry.category.get_or_insert_with(|| BUILT_IN.into());
-                return Ok(Launch { target: Target::BuiltIn, redactor: Redactor::default() });
+                entry.category.get_or_insert_with(|| name.clone());
+                return Ok(Launch {
+                    target: Target::built_in(&name, &variables.locations),
+                    redactor: Redactor::default(),
+                });
             }
             check_name(&name)?;
             if let Some(package) = known.and_then(|known| known.package.as_ref()) {
@@ -140,7 +156,7 @@ impl ServerConfig {
     }
 
     pub fn is_built_in(&self) -> bool {
-        matches!(self.launch, Ok(Launch { target: Target::BuiltIn, .. }))
+        matches!(self.launch, Ok(Launch { target: Target::BuiltIn { .. }, .. }))
     }
 
     pub fn is_untrusted(&self) -> bool {
@@ -204,7 +220,7 @@ impl ServerConfig {
             (Ok(Target::Remote(remote)), _) => remote.origin.clone(),
             (_, Some(package)) => format!("{} {}", package.name, package.version),
             (Ok(Target::Program(program)), _) => program.command.split(' ').take(1).collect(),
-            (Ok(Target::BuiltIn) | Err(_), None) => String::new(),
+            (Ok(Target::BuiltIn { .. }) | Err(_), None) => String::new(),
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::layers::says_what_to_run;
+use super::locations::PROJECT_FOLDER;
 use super::{FileInForce, Locations, secrets};
 use crate::files;
 use crate::problem::{Problem, Result};
@@ -74,6 +75,14 @@ impl Claim {
         }
     }
 
+    /// A whole file, of which the start is shown: that is where its settings are.
+    pub(super) fn text(text: &str) -> Self {
+        let words: Vec<_> = text.split_whitespace().collect();
+        let (summary, fingerprint) =
+            (format!("{:.600}", words.join(" ")), files::digest(text.lines()));
+        Self { subject: "text".into(), summary, is_edited: false, fingerprint }
+    }
+
     fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
         let mut sensitive = fields.clone();
         // An entry that only adjusts another could switch on what the user has switched off.
@@ -131,9 +140,11 @@ impl Trust {
     }
 
     pub fn revoke(locations: &Locations) -> Result<()> {
-        let mut own = Locations::project_files(&locations.project).to_vec();
-        own.push(locations.project.join(".env"));
-        Self::update(locations, |trust| trust.files.retain(|file, _| !own.contains(file)))
+        let (folder, env) =
+            (locations.project.join(PROJECT_FOLDER), locations.project.join(".env"));
+        Self::update(locations, |trust| {
+            trust.files.retain(|file, _| !file.starts_with(&folder) && *file != env)
+        })
     }
 
     fn update(locations: &Locations, change: impl FnOnce(&mut Self)) -> Result<()> {

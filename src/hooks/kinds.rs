@@ -1,4 +1,4 @@
-//! The three kinds of hook. Each gives its answer in the JSON form that a command may print.
+//! The kinds of hook. Each gives its answer in the JSON form that a command may print.
 
 use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
@@ -9,11 +9,15 @@ use tokio::time::timeout;
 use super::Occasion;
 use crate::config::Secret;
 use crate::config::hooks::{Action, Hook};
+use crate::shell::{self, Group};
+use crate::web_client;
 use crate::wire::{Json, Object, Reply};
-use crate::{shell, web_client};
 
 /// Sends `sampling/createMessage` to the host.
 pub type Sampler<'a> = &'a (dyn Fn(Object) -> BoxFuture<'a, Reply> + Sync);
+
+/// The hidden command that puts a question on its stdin to a worker, and prints the verdict.
+pub const JUDGE_COMMAND: &str = "judge-helper";
 
 const BLOCKING_STATUS: i32 = 2;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -35,10 +39,7 @@ pub async fn run(hook: &Hook, occasion: &Occasion<'_>, input: &Json) -> Result<O
                 parse_answer(&send(request, input.raw()).await?)
             }
             Action::Prompt { prompt, base_url, api_key, model } => {
-                let question = match prompt.contains("$ARGUMENTS") {
-                    true => prompt.replace("$ARGUMENTS", input.raw()),
-                    false => format!("{prompt}\n\nThe event: {}", input.raw()),
-                };
+                let question = question(prompt, input);
                 let reply = match base_url {
                     Some(base_url) => {
                         ask_api(base_url, api_key.as_ref(), model.as_deref(), &question).await?
@@ -47,11 +48,31 @@ pub async fn run(hook: &Hook, occasion: &Occasion<'_>, input: &Json) -> Result<O
                 };
                 parse_judgement(&reply)
             }
+            Action::Agent { prompt, role } => {
+                let mut command = occasion.config.locations.own_command();
+                let folder = input.get("cwd").and_then(|it| it.decode::<String>());
+                command.args([JUDGE_COMMAND, "--"]).args(folder).args(role);
+                command.current_dir(&occasion.config.locations.project);
+                let mut judge =
+                    Group::spawn(command).map_err(|error| format!("cannot run: {error}"))?;
+                let output = judge.finish(question(prompt, input).as_bytes(), hook.timeout).await;
+                match output.code {
+                    Some(0) => parse_judgement(&output.stdout),
+                    _ => Err(format!("got no verdict: {:.500}", output.stderr.trim())),
+                }
+            }
         }
     };
     let late =
         |_| Err(format!("did not finish within {}", humantime::format_duration(hook.timeout)));
     timeout(hook.timeout, running).await.unwrap_or_else(late)
+}
+
+fn question(prompt: &str, input: &Json) -> String {
+    match prompt.contains("$ARGUMENTS") {
+        true => prompt.replace("$ARGUMENTS", input.raw()),
+        false => format!("{prompt}\n\nThe event: {}", input.raw()),
+    }
 }
 
 async fn run_command(
@@ -65,6 +86,13 @@ async fn run_command(
     let line = format!("{}\n", input.raw());
     let output = shell::run(command, &hook.folder, &env, line.as_bytes(), hook.timeout).await?;
     match output.code {
+        Some(0)
+            if hook.event.takes_plain_text() && !output.stdout.trim_start().starts_with('{') =>
+        {
+            let text = Some(output.stdout.trim()).filter(|it| !it.is_empty());
+            Ok(Object::new()
+                .with("hookSpecificOutput", Object::new().with_some("additionalContext", text)))
+        }
         Some(0) => parse_answer(&output.stdout),
         Some(BLOCKING_STATUS) => {
             Ok(objection(Some(output.stderr.trim()).filter(|it| !it.is_empty())))

@@ -2,7 +2,7 @@
 
 mod kinds;
 
-pub use kinds::Sampler;
+pub use kinds::{JUDGE_COMMAND, Sampler};
 
 use crate::config::Config;
 use crate::config::hooks::{Hook, HookEvent};
@@ -27,7 +27,12 @@ pub struct Verdict {
     pub context: Vec<String>,
 }
 
-impl Occasion<'_> {
+impl<'a> Occasion<'a> {
+    /// An event of a run, whose details give its `session_id`.
+    pub fn of_run(config: &'a Config, event: HookEvent) -> Self {
+        Self { config, event, session: 0, tool: None, sampler: None }
+    }
+
     /// Runs the hooks in the order written, each seeing the input as the last one left it.
     pub async fn run(&self, details: Object) -> Verdict {
         let mut input = Object::new()
@@ -43,7 +48,7 @@ impl Occasion<'_> {
                 continue;
             }
             match kinds::run(hook, self, &input.clone().into()).await {
-                Ok(answer) => verdict.add(&answer),
+                Ok(answer) => verdict.add(self.event, &answer),
                 // A guard that cannot speak has not said yes.
                 Err(reason) if self.event == HookEvent::PreToolUse => {
                     verdict.objection = Some(format!("it {reason}"))
@@ -65,7 +70,7 @@ impl Occasion<'_> {
 }
 
 impl Verdict {
-    fn add(&mut self, answer: &Object) {
+    fn add(&mut self, event: HookEvent, answer: &Object) {
         let specific = answer.child("hookSpecificOutput");
         let reason = |object: &Object, key| {
             Some(object.text(key).map_or("no reason was given".into(), String::from))
@@ -76,7 +81,7 @@ impl Verdict {
                 reason(&specific, "permissionDecisionReason")
             } else if matches!(answer.text("decision").as_deref(), Some("block" | "deny")) {
                 reason(answer, "reason")
-            } else if answer.get("continue") == Some(&false.into()) {
+            } else if event != HookEvent::Stop && answer.get("continue") == Some(&false.into()) {
                 reason(answer, "stopReason")
             } else {
                 None

@@ -1,11 +1,13 @@
 //! Everything that differs between operating systems.
 
+mod confine;
 #[cfg(unix)]
 mod lifeline;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
+pub use confine::run_confined;
 pub use os::*;
 use tokio::io::{AsyncRead, AsyncWrite};
 

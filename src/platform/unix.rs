@@ -90,9 +90,12 @@ pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
     options.mode(0o600)
 }
 
+/// A program and its options, to be followed by a script.
+pub const SHELL: &[&str] = &["/bin/sh", "-c"];
+
 pub fn shell(script: &str) -> tokio::process::Command {
-    let mut command = tokio::process::Command::new("/bin/sh");
-    command.args(["-c", script]);
+    let mut command = tokio::process::Command::new(SHELL[0]);
+    command.args(&SHELL[1..]).arg(script);
     command
 }
 
@@ -115,7 +118,7 @@ pub fn socket_folder(preferred: &Path, id: &str) -> io::Result<PathBuf> {
     let is_short = preferred.as_os_str().len() <= 70;
     let folder =
         if is_short { preferred.into() } else { PathBuf::from(format!("/tmp/gateway-{id}")) };
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    create_private_folder(&folder)?;
     let metadata = folder.symlink_metadata()?;
     if metadata.uid() != rustix::process::getuid().as_raw() || metadata.mode() & 0o077 != 0 {
         return Err(io::Error::other(format!("other users have access to {}", folder.display())));
@@ -143,6 +146,19 @@ pub async fn connect_local(path: &Path) -> io::Result<(Input, Output)> {
 fn halves(stream: UnixStream) -> (Input, Output) {
     let (input, output) = stream.into_split();
     (Box::new(input), Box::new(output))
+}
+
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// `uid:gid`, for a container whose files are to belong to this user.
+pub fn user_and_group() -> Option<String> {
+    Some(format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()))
 }
 
 pub fn private_file_permissions() -> Option<Permissions> {

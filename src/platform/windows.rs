@@ -46,9 +46,11 @@ pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
     options
 }
 
+pub const SHELL: &[&str] = &["cmd", "/D", "/S", "/C"];
+
 pub fn shell(script: &str) -> tokio::process::Command {
-    let mut command = tokio::process::Command::new("cmd");
-    command.args(["/D", "/S", "/C"]).raw_arg(format!("\"{script}\""));
+    let mut command = tokio::process::Command::new(SHELL[0]);
+    command.args(&SHELL[1..]).raw_arg(format!("\"{script}\""));
     command
 }
 
@@ -105,6 +107,18 @@ fn pipe_name(path: &Path) -> String {
 fn halves(pipe: impl AsyncRead + AsyncWrite + Send + 'static) -> (Input, Output) {
     let (input, output) = tokio::io::split(pipe);
     (Box::new(input), Box::new(output))
+}
+
+pub fn free_bytes(_: &Path) -> Option<u64> {
+    None
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)
+}
+
+pub fn user_and_group() -> Option<String> {
+    None
 }
 
 pub fn private_file_permissions() -> Option<Permissions> {

@@ -87,6 +87,7 @@ pub fn items(caller: &Caller, catalog: &Catalog, kind: ListKind) -> Vec<Json> {
         ListKind::Tools => {
             let pinned = catalog
                 .browse()
+                .filter(|it| !meta_tools::is_way_in(&it.tool.item))
                 .filter(|it| pin.iter().any(|pin| pins(pin, &it.tool.item, it.category)));
             meta_tools::definitions(caller, config)
                 .into_iter()
@@ -109,7 +110,8 @@ pub fn pins(pin: &str, tool: &Item, category: &str) -> bool {
 /// Whether a list could have anything of this server's in it.
 pub fn is_listed(config: &Config, kind: ListKind, server: &Server) -> bool {
     let is_another_servers = |pin: &String| {
-        !could_name(&server.name, pin) && config.servers.iter().any(|it| could_name(&it.name, pin))
+        !could_name(&server.name, pin)
+            && config.servers.iter().chain(config.served()).any(|it| could_name(&it.name, pin))
     };
     kind != ListKind::Tools
         || config.expose == Expose::Direct

@@ -7,8 +7,10 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{Caller, load};
-use crate::config::{Config, Expose};
-use crate::data::{CATEGORIES, OTHER_CATEGORY};
+use crate::catalog::{Item, refusal_by_config};
+use crate::config::{Config, Expose, ORCHESTRATOR};
+use crate::data::{CATEGORIES, ORCHESTRATOR_TOOLS, OTHER_CATEGORY};
+use crate::protocol::names;
 use crate::wire::Json;
 
 pub const FIND_TOOLS: &str = "find_tools";
@@ -17,6 +19,8 @@ pub const CALL_READ_TOOL: &str = "call_read_tool";
 pub const CHAIN_TOOLS: &str = "chain_tools";
 pub const LOAD_CATEGORY: &str = "load_category";
 pub const READ_PAGE: &str = "read_page";
+
+const WAY_IN: [&str; 2] = ["start", "status"];
 
 /// Claude Code cuts descriptions and instructions at this many characters.
 const MAX_TEXT_BYTES: usize = 2048;
@@ -79,8 +83,30 @@ pub fn definitions(caller: &Caller, config: &Config) -> Vec<Json> {
             "annotations": {"readOnlyHint": true, "openWorldHint": false},
         })
     });
-    let tools = [find, call, call_read, chain].into_iter().chain(load);
+    let tools =
+        [find, call, call_read, chain].into_iter().chain(load).chain(way_in(caller, config));
     tools.map(always_loaded).chain(page_reader(config)).collect()
+}
+
+/// The orchestrator's tools that are listed even when lazy.
+fn way_in(caller: &Caller, config: &Config) -> Vec<Value> {
+    let server = config.served().find(|it| it.name == ORCHESTRATOR && it.is_built_in());
+    let profile = config.profile(caller.host.profile.as_deref());
+    let listed = |name: &str| {
+        let (server, mut tool) = (server?, ORCHESTRATOR_TOOLS[name].clone());
+        let is_read_only = tool["annotations"]["readOnlyHint"] == true;
+        let category = || server.tools.category_of(name).unwrap_or(ORCHESTRATOR);
+        tool["name"] = names::full(ORCHESTRATOR, name).into();
+        refusal_by_config(config, profile.as_deref(), server, name, is_read_only, category)
+            .is_none()
+            .then_some(tool)
+    };
+    WAY_IN.into_iter().filter_map(listed).collect()
+}
+
+/// Whether a tool is listed whatever is pinned.
+pub fn is_way_in(tool: &Item) -> bool {
+    &*tool.source.server.name == ORCHESTRATOR && WAY_IN.contains(&&*tool.own_name)
 }
 
 pub fn page_reader(config: &Config) -> Option<Json> {

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::sleep;
 
-use crate::config::{Config, Overrides, Role};
+use crate::config::{Config, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::sync::Lock;
@@ -50,12 +50,12 @@ fn reload(gateway: &Gateway, overrides: &Overrides) -> Result<Vec<Problem>> {
     let used: Vec<_> = old.variable_names().iter().map(|it| format!("variable {it}")).collect();
     for file in &new.files {
         let mut edited = file.unapproved.iter().filter(|claim| claim.is_edited);
-        if edited.any(|claim| file.role != Role::Variables || used.contains(&claim.subject)) {
+        if edited.any(|claim| file.role.is_config() || used.contains(&claim.subject)) {
             return Err(Problem::untrusted(format!("{} was edited", file.path.display())));
         }
     }
     // A save or a checkout may be under way, and going on without the file could drop a guard.
-    for file in old.files.iter().filter(|file| file.role != Role::Variables) {
+    for file in old.files.iter().filter(|file| file.role.is_config()) {
         let state = match file.path.metadata() {
             Ok(metadata) if metadata.len() > 0 || old.servers.is_empty() => continue,
             Ok(_) => "empty",

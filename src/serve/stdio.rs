@@ -1,4 +1,4 @@
-//! Serving one host over standard input and output.
+//! Serving one host over a pair of streams, as a rule standard input and output.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::session::Session;
-use crate::platform;
+use crate::platform::{self, Input, Output};
 use crate::router::{Gateway, Host, HostKind};
 use crate::wire::{LineReader, Outbox, write_lines};
 
@@ -19,9 +19,21 @@ const FLUSH_TIME: Duration = Duration::from_secs(5);
 
 /// Serves until the input ends, the output closes or the process is told to stop.
 pub async fn serve(gateway: Arc<Gateway>, profile: Option<Arc<str>>) {
-    let termination = platform::termination().shared();
+    let streams = (platform::stdin(), platform::stdout());
+    let flushed = converse(&gateway, profile, streams, platform::termination()).await;
+    tokio::join!(flushed, gateway.shut_down());
+}
+
+/// Serves one host on a pair of streams. Gives what waits for it to read the last replies.
+pub async fn converse<S: Future<Output = ()>>(
+    gateway: &Arc<Gateway>,
+    profile: Option<Arc<str>>,
+    (input, output): (Input, Output),
+    stop: S,
+) -> impl Future<Output = ()> + use<S> {
+    let termination = stop.shared();
     let (outbox, queue) = Outbox::new(Arc::default());
-    let writer = tokio::spawn(write_lines(queue, platform::stdout())).map(drop).shared();
+    let writer = tokio::spawn(write_lines(queue, output)).map(drop).shared();
     let draining = CancellationToken::new();
     let session = Session::new(
         Host::new(gateway.clone(), HostKind::Sole, profile, outbox.clone()),
@@ -33,7 +45,7 @@ pub async fn serve(gateway: Arc<Gateway>, profile: Option<Arc<str>>) {
     let mut reader = tokio::spawn({
         let session = session.clone();
         async move {
-            let mut lines = LineReader::new(platform::stdin());
+            let mut lines = LineReader::new(input);
             while let Some(incoming) = lines.next().await {
                 session.receive(incoming, &outbox, None).await;
                 outbox.backlog().room().await;
@@ -47,10 +59,10 @@ pub async fn serve(gateway: Arc<Gateway>, profile: Option<Arc<str>>) {
     }
     draining.cancel();
     session.close(timeout(DRAIN_TIME, interrupted.clone()).map(drop)).await;
-    let flushed = async {
+    let flushed = async move {
         while backlog.bytes() > 0 && interrupted.clone().now_or_never().is_none() {
             sleep(Duration::from_millis(1)).await;
         }
     };
-    let _ = tokio::join!(timeout(FLUSH_TIME, flushed), gateway.shut_down());
+    timeout(FLUSH_TIME, flushed).map(drop)
 }

@@ -58,12 +58,17 @@ impl SchemaCache {
     /// Takes effect in memory even if the file cannot be written.
     pub fn put(&self, key: &str, record: Record, redactor: &Redactor) -> Result<()> {
         let json = serde_json::to_string(&record).expect("a record serializes");
+        self.remember(key, record);
+        files::write_disposable(&self.path(key), redactor.redact_json(&json).as_bytes())
+    }
+
+    /// For a record that holds in this process alone.
+    pub fn remember(&self, key: &str, record: Record) {
         let is_news = !self.get(key).looks_like(&record);
         self.memory.insert(key.into(), Arc::new(record));
         if is_news {
             self.note_change();
         }
-        files::write_disposable(&self.path(key), redactor.redact_json(&json).as_bytes())
     }
 
     pub fn note_change(&self) {

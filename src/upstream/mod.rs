@@ -33,3 +33,4 @@ pub use schemas::Schemas;
 pub use server::{Server, Tally};
 pub use share::{HELPER_COMMAND, run_helper};
 pub use topics::Topic;
+pub use transport::Stderr;

@@ -186,6 +186,10 @@ impl Server {
         let Some(key) = self.key() else { return };
         let mut record = Record::clone(&self.cache.get(&key));
         change(&mut record);
+        // What it lists depends on the step.
+        if &*self.name == crate::config::WORKER {
+            return self.cache.remember(&key, record);
+        }
         let unsaved = self.cache.put(&key, record, &self.redactor()).err();
         if let Some(problem) = &unsaved {
             tracing::warn!("{}", problem.detail);

@@ -28,6 +28,7 @@ mod relay;
 mod reload;
 mod remote;
 mod repository;
+mod runs;
 mod search_model;
 mod sharing;
 mod soak;

@@ -1,8 +1,9 @@
 //! The scriptable MCP server that tests and benchmarks put behind the gateway.
 //!
 //! `mock-server SCRIPT` serves on stdio, or on HTTP if the [`script::Script`] in that file says
-//! so. It shares no code with the gateway.
+//! so, or plays a coding agent. It shares no code with the gateway.
 
+mod agent;
 mod http;
 mod issuer;
 mod script;
@@ -42,7 +43,9 @@ pub async fn main() {
     }
     let _ignored = script.is_stubborn.then(|| signal(SignalKind::terminate()));
     steps::sleep(script.start_delay).await;
-    if script.http.is_some() {
+    if let Some(rules) = &script.agent {
+        agent::serve(&server, rules);
+    } else if script.http.is_some() {
         tokio::spawn(http::serve(server.clone()));
         let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
     } else {

@@ -18,6 +18,8 @@ pub struct Script {
     pub on_probe: Reaction,
     pub on_ping: Option<Reaction>,
     pub http: Option<Http>,
+    /// Makes it an agent, with these rules.
+    pub agent: Option<Vec<super::agent::Rule>>,
 
     /// Each tool, or else `echo`, which is read-only, and `write`. A string is raw JSON.
     /// `$PID` stands for its process id.
@@ -98,6 +100,7 @@ impl Default for Script {
             on_probe: Reaction::Refuse,
             on_ping: None,
             http: None,
+            agent: None,
             tools: None,
             sampling_tools: Vec::new(),
             lists: HashMap::new(),

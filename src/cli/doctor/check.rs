@@ -37,6 +37,7 @@ pub enum Section {
     Runtimes,
     Servers,
     Gateway,
+    Orchestrator,
     Editors,
 }
 

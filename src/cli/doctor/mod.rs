@@ -3,6 +3,7 @@
 mod check;
 mod editors;
 mod mount;
+mod orchestrator;
 mod runtimes;
 mod setup;
 
@@ -29,7 +30,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     search_path::forget(&Locations::find(None)?);
     let (checks, locations) = match context.gateway() {
         Ok(gateway) => (
-            with_servers(&gateway, examine(&gateway, args)).await?,
+            with_servers(&gateway, examine(context, &gateway, args)).await?,
             gateway.config().locations.clone(),
         ),
         Err(problem) => {
@@ -56,7 +57,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     Ok(Verdict::failure_if(failures > 0))
 }
 
-async fn examine(gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
+async fn examine(context: &Context, gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
     let config = gateway.config();
     let mut checks = if args.fix { editors::repair(&config)? } else { Vec::new() };
     checks.extend(
@@ -82,6 +83,7 @@ async fn examine(gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
         Err(problem) => Check::failed(Section::Gateway, "model", &problem),
     });
     checks.extend(mount::checks(&catalog, &probes).await?);
+    checks.extend(orchestrator::checks(&config, &context.overrides).await);
     checks.extend(editors::checks(&config));
     checks.sort_by_key(|check| check.section);
     Ok(checks)

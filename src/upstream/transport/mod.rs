@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::stderr::Stderr;
+pub use self::stderr::Stderr;
 use super::share::{self, Sharing};
 use super::{Connection, Event, Server};
 use crate::config::format::Transport;
@@ -97,7 +97,7 @@ impl Connector {
                 http::connect_sse(remote, self).await
             }
             (Target::Remote(remote), _) => http::connect(remote, self),
-            (Target::BuiltIn, _) => {
+            (Target::BuiltIn { .. }, _) => {
                 let (ours, theirs) = tokio::io::duplex(64 << 10);
                 self.in_process.iter().zip([theirs]).for_each(|(serve, theirs)| serve(theirs));
                 let (input, output) = tokio::io::split(ours);

@@ -3,6 +3,7 @@
 mod host;
 mod http;
 mod mock;
+pub mod project;
 mod sandbox;
 
 use std::time::{Duration, Instant};
@@ -86,12 +87,12 @@ pub fn pluck<'a>(items: &'a Value, key: &str) -> Vec<&'a str> {
     items.iter().map(|item| item[key].as_str().unwrap()).collect()
 }
 
-/// The names in a list of tools, less those of the built-in server.
+/// The names in a list of tools, less those of the built-in servers.
 #[track_caller]
 pub fn servers_own(tools: &Value) -> Vec<String> {
     pluck(tools, "name")
         .into_iter()
-        .filter(|name| !name.starts_with("gateway__"))
+        .filter(|name| !name.starts_with("gateway__") && !name.starts_with("orchestrator__"))
         .map(String::from)
         .collect()
 }

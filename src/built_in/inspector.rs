@@ -1,0 +1,123 @@
+//! The `gateway` server, with which a host inspects the gateway. Its reports are the commands' own,
+//! so the two cannot disagree.
+
+use std::process::Stdio;
+use std::sync::{Arc, Weak};
+
+use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
+use serde_json::json;
+
+use super::{Answer, Context, Service, text};
+use crate::config::BUILT_IN;
+use crate::router::Gateway;
+
+/// Name, description, whether it takes a server, and whether it is read-only.
+const TOOLS: [(&str, &str, bool, bool); 5] = [
+    (
+        "status",
+        "Shows each MCP server's state, tool count, memory and last error, starting none",
+        false,
+        true,
+    ),
+    (
+        "doctor",
+        "Starts every MCP server and explains why any is broken, with the next step",
+        false,
+        false,
+    ),
+    ("logs", "Shows what an MCP server last wrote to stderr", true, true),
+    (
+        "usage",
+        "Shows how often each MCP tool was called, how slowly, and how often it failed",
+        false,
+        true,
+    ),
+    ("restart", "Has an MCP server start afresh at its next call, losing its state", true, false),
+];
+
+/// Each is named for its command. Less any `mcp-`, that is the tool whose policy it follows.
+const PROMPTS: [(&str, &str, &str); 2] = [
+    (
+        "doctor",
+        "Check every MCP server, and help to fix what is broken",
+        "Say briefly what is broken, if anything, and offer to fix it.",
+    ),
+    (
+        "mcp-status",
+        "Show the state of every MCP server",
+        "Show it to me, and point out anything that needs my attention.",
+    ),
+];
+
+pub struct Inspector(pub Weak<Gateway>);
+
+impl Inspector {
+    fn gateway(&self) -> Result<Arc<Gateway>, String> {
+        self.0.upgrade().ok_or_else(|| "The gateway is shutting down".into())
+    }
+
+    async fn command(&self, args: &[&str]) -> Result<String, String> {
+        let output = self
+            .gateway()?
+            .config()
+            .locations
+            .own_command()
+            .args(args)
+            .env("NO_COLOR", "1")
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await;
+        let output = output.map_err(|error| error.to_string())?;
+        let text =
+            String::from_utf8_lossy(&[&*output.stdout, &output.stderr].concat()).into_owned();
+        // A report of failures is still a good report.
+        if output.status.success() || !output.stdout.is_empty() { Ok(text) } else { Err(text) }
+    }
+
+    async fn restart(&self, server: &str) -> Result<String, String> {
+        let gateway = self.gateway()?;
+        gateway.config().server(server).map_err(|problem| problem.to_string())?;
+        gateway.pool.end_shared(server).await;
+        gateway.pool.restart(server);
+        Ok(format!(
+            "`{server}` will start afresh at its next call, unless only other gateways are running it."
+        ))
+    }
+}
+
+impl Service for Inspector {
+    const NAME: &str = BUILT_IN;
+
+    fn tools(&self) -> Vec<Tool> {
+        let tools = TOOLS.map(|(name, description, takes_server, is_read_only)| {
+            let schema = match takes_server {
+                true => json!({"type": "object", "properties": {"server": {"type": "string"}}, "required": ["server"]}),
+                false => json!({"type": "object", "properties": {}}),
+            };
+            Tool::new(name, description, rmcp::model::object(schema)).annotate(ToolAnnotations::new().read_only(is_read_only))
+        });
+        tools.into()
+    }
+
+    async fn call(&self, tool: &str, arguments: JsonObject, _: &Context) -> Answer {
+        let server = arguments.get("server").and_then(|it| it.as_str()).unwrap_or_default();
+        match tool {
+            "status" => self.command(&["mcp-status"]).await,
+            "logs" => self.command(&["logs", "--", server]).await,
+            "restart" => self.restart(server).await,
+            command => self.command(&[command]).await,
+        }
+        .map(text)
+    }
+
+    fn prompts(&self) -> Vec<Prompt> {
+        PROMPTS.map(|(name, description, _)| Prompt::new(name, Some(description), None)).into()
+    }
+
+    async fn prompt(&self, name: &str, _: JsonObject) -> Option<String> {
+        let (_, _, task) = PROMPTS.into_iter().find(|prompt| prompt.0 == name)?;
+        let report = self.command(&[name]).await.unwrap_or_else(|failure| failure);
+        Some(format!("Below is the output of `gateway {name}`. {task}\n\n{report}"))
+    }
+}

@@ -1,0 +1,137 @@
+//! Whether a run could start. Until the config has the section, what is missing is only pointed out.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+
+use super::check::{Check, Section};
+use crate::cli::output::{self, Progress};
+use crate::config::orchestration::{Orchestration, Seat};
+use crate::config::{Config, ORCHESTRATOR, Overrides};
+use crate::orchestrator::sandbox::Level;
+use crate::orchestrator::{Errand, Library, git};
+use crate::problem::{Cause, Problem, Result};
+
+const SECTION: Section = Section::Orchestrator;
+
+pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
+    if !config.served().any(|server| server.name == ORCHESTRATOR) {
+        return Vec::new();
+    }
+    let loaded = config
+        .orchestration()
+        .and_then(|settings| Ok((Library::load(config, &settings)?, settings)));
+    let (library, settings) = match loaded {
+        Ok(loaded) => loaded,
+        Err(problem) => return vec![Check::failed(SECTION, ORCHESTRATOR, &problem)],
+    };
+    let mut checks = library_checks(&library);
+    let names = match settings.worker_names() {
+        Ok(names) => names,
+        Err(problem) if !config.has_orchestration() => {
+            checks.retain(|check| check.cause.is_some());
+            checks.push(
+                Check::passed(SECTION, "workers", "none, so runs cannot start")
+                    .with_hint(problem.hint),
+            );
+            return checks;
+        }
+        Err(problem) => {
+            return checks
+                .into_iter()
+                .chain([Check::failed(SECTION, "workers", &problem)])
+                .collect();
+        }
+    };
+    let conclude = |name, outcome: Result<Check>| match outcome {
+        Ok(check) => check,
+        Err(problem) if config.has_orchestration() => Check::failed(SECTION, name, &problem),
+        Err(problem) => Check::warned(SECTION, name, &problem),
+    };
+    checks.push(conclude(
+        "git",
+        git::version().await.map(|version| Check::passed(SECTION, "git", version)),
+    ));
+    checks.push(conclude(
+        "sandbox",
+        Level::find(settings.isolation, &settings.container).await.map(describe_level),
+    ));
+    if config.has_orchestration() {
+        checks.extend(worker_checks(overrides, &settings, &library, &names).await);
+    } else {
+        checks.push(Check::passed(SECTION, names[0], "is installed, and is what runs will use"));
+    }
+    checks
+}
+
+fn library_checks(library: &Library) -> Vec<Check> {
+    let roles = library.roles.values().filter_map(|it| it.as_ref().err().cloned());
+    let modes = library.modes.iter().filter_map(|(name, mode)| {
+        Some(library.role(&mode.role).err()?.within(format!("the mode `{name}`")))
+    });
+    let workflows = library.workflows.values().filter_map(|it| it.as_ref().err().cloned());
+    let of = |name: &str, count: usize, problems: Vec<Problem>| match problems.is_empty() {
+        true => vec![Check::passed(SECTION, name, count.to_string())],
+        false => problems.iter().map(|problem| Check::failed(SECTION, name, problem)).collect(),
+    };
+    let roles = of("roles", library.roles.len(), roles.chain(modes).collect());
+    roles.into_iter().chain(of("workflows", library.workflows.len(), workflows.collect())).collect()
+}
+
+fn describe_level(level: Level) -> Check {
+    if level.is_none() {
+        let hint = "Install bubblewrap, or set `orchestrator.isolation` to `container`.";
+        return Check::warned(
+            SECTION,
+            "sandbox",
+            &Problem::new(
+                Cause::System,
+                "none: workers and checks can write wherever you can",
+                hint,
+            ),
+        );
+    }
+    Check::passed(SECTION, "sandbox", level.to_string())
+}
+
+/// Opens a session with each worker, and with each model that is named for it. No model is called.
+async fn worker_checks(
+    overrides: &Overrides,
+    settings: &Orchestration,
+    library: &Library,
+    names: &[&str],
+) -> Vec<Check> {
+    let _progress = Progress::start("Starting the workers");
+    let of_roles = library
+        .roles
+        .values()
+        .flatten()
+        .map(|role| Seat { worker: role.entry.worker.clone(), model: role.entry.model.clone() });
+    let named = of_roles
+        .chain(settings.reviewers.clone())
+        .map(|seat| (seat.worker.unwrap_or(names[0].into()), seat.model));
+    let seats: BTreeSet<_> = named.chain(names.iter().map(|&name| (name.into(), None))).collect();
+    let probe = async |(worker, model): &(String, Option<String>)| {
+        let folder = tempfile::tempdir()
+            .map_err(|error| Problem::file("write", &std::env::temp_dir(), error))?;
+        let (began, model) = (std::time::Instant::now(), model.as_deref());
+        let errand = Errand {
+            overrides,
+            folder: folder.path(),
+            role: "verifier",
+            seat: Some((worker, model)),
+        };
+        errand
+            .run(async |_| Ok(format!("opens a session · {}", output::duration(began.elapsed()))))
+            .await
+    };
+    let outcomes = join_all(seats.iter().map(probe)).await;
+    let check = |((worker, model), outcome): (&(String, Option<String>), Result<String>)| {
+        let name = model.as_ref().map_or(worker.clone(), |model| format!("{worker} {model}"));
+        outcome.map_or_else(
+            |problem| Check::failed(SECTION, &name, &problem),
+            |detail| Check::passed(SECTION, &name, detail),
+        )
+    };
+    seats.iter().zip(outcomes).map(check).collect()
+}

@@ -1,0 +1,76 @@
+//! The hidden commands with which this program runs parts of itself.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::{Context, output};
+use crate::orchestrator::sandbox::CONFINE_COMMAND;
+use crate::problem::{Problem, Result};
+use crate::{embedding, hooks, orchestrator, platform, script, upstream};
+
+#[derive(clap::Subcommand)]
+pub enum Helper {
+    #[command(name = upstream::HELPER_COMMAND, hide = true)]
+    Share,
+    #[command(name = script::HELPER_COMMAND, hide = true)]
+    Script,
+    #[command(name = embedding::HELPER_COMMAND, hide = true)]
+    Search {
+        #[command(flatten)]
+        files: embedding::ModelFiles,
+        store: PathBuf,
+    },
+    #[command(name = orchestrator::HELPER_COMMAND, hide = true)]
+    Run { id: String },
+    #[command(name = orchestrator::LINK_COMMAND, hide = true)]
+    Link { socket: PathBuf },
+    #[command(name = hooks::JUDGE_COMMAND, hide = true)]
+    Judge {
+        folder: PathBuf,
+        #[arg(default_value = "verifier")]
+        role: String,
+    },
+    #[command(name = CONFINE_COMMAND, hide = true)]
+    Confine {
+        writable: Vec<PathBuf>,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+}
+
+pub async fn run(context: &Context, helper: Helper) -> Result<()> {
+    let read_input = || {
+        let mut text = String::new();
+        let _ = std::io::stdin().read_to_string(&mut text);
+        text
+    };
+    match helper {
+        Helper::Share => upstream::run_helper().await?,
+        Helper::Script => script::serve(),
+        Helper::Search { files, store } => embedding::serve(&files, &store),
+        Helper::Run { id } => {
+            let wait_for_start = || {
+                output::print_verbatim("");
+                read_input();
+            };
+            orchestrator::run_helper(&id, wait_for_start).await?;
+        }
+        Helper::Link { socket } => orchestrator::link(&socket).await?,
+        Helper::Judge { folder, role } => {
+            let verdict =
+                orchestrator::judge(&context.overrides, &folder, &role, &read_input()).await?;
+            output::print_verbatim(&verdict.to_string());
+        }
+        Helper::Confine { writable, command: words } => {
+            let mut command = std::process::Command::new(&words[0]);
+            command.args(&words[1..]);
+            return Err(Problem::file(
+                "confine",
+                words[0].as_ref(),
+                platform::run_confined(&writable, command),
+            ));
+        }
+    }
+    Ok(())
+}

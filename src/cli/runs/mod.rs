@@ -1,0 +1,280 @@
+//! `gateway run` and `gateway runs`
+
+mod live;
+mod render;
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::{Context, Verdict, output};
+use crate::config::{Config, Locations};
+use crate::editor;
+use crate::orchestrator::{Library, Next, Plan, Reply, Request, Runs, Scrutiny, State, View};
+use crate::problem::{Problem, Result};
+
+#[derive(clap::Args)]
+pub struct StartArgs {
+    /// What is to be done; `-` reads it from stdin
+    #[arg(required_unless_present = "workflow")]
+    goal: Vec<String>,
+    /// build, task, plan, review, factory, loop, or your own [default: build; with a role or mode, task]
+    #[arg(long, short)]
+    workflow: Option<String>,
+    /// Chooses the role: quick, deep, ultrabrain, visual-engineering, writing, git, …
+    #[arg(long, short)]
+    mode: Option<String>,
+    /// Who does the work; `gateway runs roles` lists them
+    #[arg(long, short)]
+    role: Option<String>,
+    /// Your own plan: a JSON file, or the id of a run that made one
+    #[arg(long, value_name = "FILE|ID")]
+    plan: Option<PathBuf>,
+    /// How many reviewers [default: three for a large or sensitive change]
+    #[arg(long)]
+    review: Option<Scrutiny>,
+    /// Review what the working tree changes since it forked from this revision
+    #[arg(long, value_name = "REVISION")]
+    against: Option<String>,
+    /// Write the change into the working tree when it is ready
+    #[arg(long)]
+    apply: bool,
+    /// Approve plans without asking
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    following: Following,
+}
+
+#[derive(clap::Args)]
+pub struct Following {
+    /// Print the run's id, and leave it to go on
+    #[arg(long, short)]
+    detach: bool,
+    /// Show prompts and tool payloads as well
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+/// An ID may be cut short. Without one, the project's latest run is meant.
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List this project's runs
+    List {
+        /// Those of every project
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a run's steps and result
+    Show {
+        id: Option<String>,
+        #[arg(long, default_value = "summary")]
+        view: View,
+        /// Watch it until it stops
+        #[arg(long, short, conflicts_with = "view")]
+        follow: bool,
+    },
+    /// Answer a run's questions, approve (`yes`) or correct its plan, or ask it for more
+    Reply {
+        id: String,
+        #[arg(required = true)]
+        answer: Vec<String>,
+        #[command(flatten)]
+        following: Following,
+    },
+    /// Stop a run; its work so far stays on its branch
+    Cancel { id: Option<String> },
+    /// Go on with a run that was interrupted, cancelled or failed
+    Resume {
+        id: Option<String>,
+        #[command(flatten)]
+        following: Following,
+    },
+    /// Write a ready run's change into the working tree
+    Apply {
+        id: Option<String>,
+        /// Even if the run did not finish
+        #[arg(long)]
+        force: bool,
+    },
+    /// Forget runs and remove their branches [default: those that hold no work and wait for nothing]
+    Clean {
+        ids: Vec<String>,
+        /// All of this project's that have stopped, with their unapplied work
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
+    /// List the workflows, roles and modes
+    Roles,
+}
+
+pub async fn start(context: &Context, args: StartArgs) -> Result<Verdict> {
+    let config = context.load_config()?;
+    let runs = Runs::open(&config.locations)?;
+    let StartArgs { goal, workflow, mode, role, plan, review, against, apply, yes, following } =
+        args;
+    let mut goal = goal.join(" ");
+    if goal == "-" {
+        goal.clear();
+        std::io::stdin()
+            .take(1 << 20)
+            .read_to_string(&mut goal)
+            .map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
+    }
+    let plan = plan.map(|source| read_plan(&runs, source)).transpose()?;
+    let (id, is_background) = runs
+        .start(&config, Request { goal, workflow, mode, role, plan, review, against, yes, apply })
+        .await?;
+    attend(
+        context,
+        &runs,
+        &config,
+        &id,
+        Following { detach: following.detach || is_background, ..following },
+    )
+    .await
+}
+
+pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict> {
+    let runs = Runs::open(&Locations::find(None)?)?;
+    let whole = |id: Option<String>| runs.status(id.as_deref()).map(|status| status.id);
+    let reply = async |id, answer, following| {
+        let (config, id) = (context.load_config()?, whole(id)?);
+        runs.reply(&config, &id, Reply { answer, approve: None }).await?;
+        attend(context, &runs, &config, &id, following).await
+    };
+    match command.unwrap_or(Command::List { all: false }) {
+        Command::List { all } => context.output.show(&runs.list(all)?, |runs| render::list(runs)),
+        Command::Show { id, follow: true, .. } => {
+            let id = whole(id)?;
+            live::LiveView::new(&runs, &id, false)?.follow().await?;
+            return conclude(context, &runs, &id).await;
+        }
+        Command::Show { id, view, .. } => show(context, &runs, &whole(id)?, view).await?,
+        Command::Reply { id, answer, following } => {
+            return reply(Some(id), Some(answer.join(" ")), following).await;
+        }
+        Command::Resume { id, following } => return reply(id, None, following).await,
+        Command::Cancel { id } => {
+            let id = whole(id)?;
+            runs.cancel(&id).await?;
+            conclude(context, &runs, &id).await?;
+        }
+        Command::Apply { id, force } => {
+            let id = whole(id)?;
+            runs.apply(&id, force).await?;
+            conclude(context, &runs, &id).await?;
+        }
+        Command::Clean { ids, all } => {
+            let mut ids = ids.into_iter().map(|id| whole(Some(id))).collect::<Result<Vec<_>>>()?;
+            if ids.is_empty() {
+                let is_spent = |next, has_work: bool| {
+                    next != Next::Wait
+                        && (all || (!has_work && matches!(next, Next::Nothing | Next::Resume)))
+                };
+                ids.extend(
+                    runs.list(false)?
+                        .into_iter()
+                        .filter(|it| is_spent(it.next, !it.branches.is_empty()))
+                        .map(|it| it.id),
+                );
+            }
+            for id in &ids {
+                runs.clean(id).await?;
+            }
+            context.output.show(&serde_json::json!({"cleaned": ids}), |_| {
+                format!("Cleaned {}.", output::count(ids.len(), "run"))
+            });
+        }
+        Command::Roles => {
+            let config = context.load_config()?;
+            render::library(context.output, &Library::load(&config, &config.orchestration()?)?);
+        }
+    }
+    Ok(Verdict::Success)
+}
+
+/// Follows a run, and on a terminal puts its questions to the user. Ctrl-C cancels it.
+async fn attend(
+    context: &Context,
+    runs: &Runs,
+    config: &Config,
+    id: &str,
+    Following { detach, verbose }: Following,
+) -> Result<Verdict> {
+    if detach {
+        context.output.show(&runs.status(Some(id))?, |_| id.into());
+        output::note(format!("Follow it with `gateway runs show --follow {id}`."));
+        return Ok(Verdict::Success);
+    }
+    let attending = async {
+        let mut view = live::LiveView::new(runs, id, verbose)?;
+        loop {
+            let status = view.follow().await?;
+            let can_ask = status.state == State::Waiting && !context.output.is_json;
+            let Some(answer) = (if can_ask { live::ask(&status).await } else { None }) else {
+                return Ok(());
+            };
+            runs.reply(config, id, Reply { answer: Some(answer), approve: None }).await?;
+        }
+    };
+    tokio::select! {
+        outcome = attending => outcome?,
+        _ = tokio::signal::ctrl_c() => runs.cancel(id).await?,
+    }
+    conclude(context, runs, id).await
+}
+
+async fn conclude(context: &Context, runs: &Runs, id: &str) -> Result<Verdict> {
+    let status = runs.status(Some(id))?;
+    let changes = if context.output.is_json {
+        String::new()
+    } else {
+        runs.diff(id, "--stat=72,50,20").await.unwrap_or_default()
+    };
+    context.output.show(&status, |status| render::result(status, &changes));
+    Ok(Verdict::failure_if(!status.state.is_success()))
+}
+
+async fn show(context: &Context, runs: &Runs, id: &str, view: View) -> Result<()> {
+    let (status, output) = (runs.status(Some(id))?, context.output);
+    match view {
+        View::Diff if output.is_json => output
+            .show(&serde_json::json!({"diff": runs.diff(id, "--patch").await?}), |_| String::new()),
+        View::Diff => output::print_verbatim(&runs.diff(id, "--patch").await?),
+        View::Log => {
+            output.show(&runs.events(id, 0)?, |events| events.iter().map(render::event).collect())
+        }
+        View::Plan => output.show(&status.plan, |_| output::inert(&status.documents())),
+        View::Summary | View::Steps => {
+            if !output.is_json {
+                let steps = status.steps.iter().map(|step| render::step(step) + "\n");
+                output::print(&format!(
+                    "{}\n{}",
+                    render::heading(&status),
+                    steps.collect::<String>()
+                ));
+            }
+            conclude(context, runs, id).await?;
+        }
+    }
+    Ok(())
+}
+
+fn read_plan(runs: &Runs, source: PathBuf) -> Result<Plan> {
+    let invalid = |detail: String| {
+        Problem::invalid(
+            format!("{}: {detail}", source.display()),
+            "docs/workflows.md has a plan's format.",
+        )
+    };
+    match editor::read(&source)? {
+        Some(written) => Plan::deserialize(written).map_err(|error| invalid(error.to_string())),
+        None => runs
+            .status(Some(&source.to_string_lossy()))
+            .ok()
+            .and_then(|status| status.plan)
+            .ok_or_else(|| invalid("no file, and no run with a plan".into())),
+    }
+}

@@ -1,0 +1,182 @@
+//! Runs, as a terminal shows them.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, Output, paint};
+use crate::journal;
+use crate::orchestrator::{Event, Library, Next, Record, State, Status, StepState, Usage};
+
+pub fn heading(status: &Status) -> String {
+    let Status { id, workflow, isolation, .. } = status;
+    let style = if isolation == "none" { DOUBTFUL } else { DIM };
+    format!(
+        "{} {} {}",
+        paint(BOLD, &format!("Run {id}")),
+        paint(DIM, &format!("· {workflow} ·")),
+        paint(style, &format!("isolation: {isolation}"))
+    )
+}
+
+pub fn step(step: &Record) -> String {
+    let mark = match step.state {
+        StepState::Running => paint(HINT, "…"),
+        StepState::Passed => paint(GOOD, "✓"),
+        StepState::Failed => paint(BAD, "✗"),
+        StepState::Skipped => paint(DIM, "-"),
+    };
+    let took = step.ended_at.unwrap_or_else(journal::now).saturating_sub(step.started_at);
+    let is_timed = took > 0 && (step.ended_at.is_some() || step.state == StepState::Running);
+    let who = step.worker.as_ref().map(|worker| {
+        step.model.as_ref().map_or(worker.clone(), |model| format!("{worker} {model}"))
+    });
+    let facts = [
+        who,
+        is_timed.then(|| output::duration(Duration::from_millis(took))),
+        Some(usage(&step.usage)),
+    ];
+    let facts: String = facts
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.is_empty())
+        .map(|it| format!(" · {it}"))
+        .collect();
+    let detail = step.detail.lines().next().unwrap_or_default();
+    let room = output::width().saturating_sub(22 + facts.chars().count()).clamp(24, 160);
+    let ellipsis = if detail.chars().count() > room { "…" } else { "" };
+    let detail = paint(
+        if step.state == StepState::Skipped { DIM } else { Default::default() },
+        &format!("{detail:.room$}{ellipsis}"),
+    );
+    output::fit(&format!(
+        "  {mark} {:15} {detail}{}",
+        output::inert(&step.name()),
+        paint(DIM, &facts)
+    ))
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let cached = (usage.cache_read * 100).checked_div(usage.input).unwrap_or(0);
+    let parts = [
+        (usage.tokens() > 0).then(|| format!("{} tokens", indicatif::HumanCount(usage.tokens()))),
+        (cached > 0).then(|| format!("{cached}% cached")),
+        (usage.context_fill > 0).then(|| format!("context {}%", usage.context_fill)),
+        (usage.cost > 0.0).then(|| format!("${:.3}", usage.cost)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+}
+
+pub fn event(event: &Event) -> String {
+    format!(
+        "{}\n{}\n",
+        paint(DIM, &format!("── {}: {}", event.step, event.kind)),
+        output::inert(&event.text)
+    )
+}
+
+pub fn result(status: &Status, changes: &str) -> String {
+    let mut text = format!(
+        "\n{}",
+        output::hanging(
+            &format!("{} ", paint(style_of(status).bold(), &format!("{}:", status.state))),
+            &output::inert(&status.reason)
+        )
+    );
+    let is_about_plan =
+        status.next == Next::Approve || (status.state == State::Done && changes.is_empty());
+    let documents = if is_about_plan { status.documents() } else { String::new() };
+    let summary = if status.state.is_success() { &*status.summary } else { "" };
+    for part in [summary, &documents].into_iter().filter(|it| !it.is_empty()) {
+        text += &format!("\n{}", output::hanging("", &output::inert(part)));
+    }
+    if !changes.is_empty() {
+        text += &format!("\n{}\n", output::inert(changes));
+    }
+    let remarks = status.findings.iter().chain(&status.warnings);
+    let remarks: String =
+        remarks.map(|it| output::hanging(&paint(DOUBTFUL, "! "), &output::inert(it))).collect();
+    let (id, spent) = (&status.id, usage(&Usage { context_fill: 0, ..status.usage }));
+    let next = match status.next {
+        Next::Wait => format!("`gateway runs show --follow {id}` watches it."),
+        Next::Approve => format!("`gateway runs reply {id} yes`, or say what to change."),
+        Next::Answer => format!("`gateway runs reply {id} \"…\"`"),
+        Next::Apply => format!(
+            "`gateway runs show {id} --view diff` shows it, and `gateway runs apply {id}` takes it."
+        ),
+        Next::Resume => format!(
+            "`gateway runs resume {id}` goes on, and `gateway runs show {id} --view log` has the details."
+        ),
+        Next::Nothing => String::new(),
+    };
+    let branches = (!status.branches.is_empty() && !changes.is_empty())
+        .then(|| format!("On {}", status.branches.join(", ")));
+    let facts: Vec<_> =
+        branches.into_iter().chain(Some(spent).filter(|it| !it.is_empty())).collect();
+    let facts =
+        if facts.is_empty() { String::new() } else { paint(DIM, &facts.join(" · ")) + "\n" };
+    let next = if next.is_empty() { next } else { output::hanging(&paint(HINT, "→ "), &next) };
+    format!("{text}\n{remarks}{facts}{next}")
+}
+
+pub fn list(runs: &[Status]) -> String {
+    if runs.is_empty() {
+        return "There are no runs here. Start one with `gateway run GOAL`.".into();
+    }
+    let row = |status: &Status| {
+        let age = Duration::from_millis(journal::now().saturating_sub(status.started_at));
+        let goal = output::inert(&format!("{:.200}", status.goal));
+        vec![
+            paint(BOLD, &status.id),
+            paint(style_of(status), &status.state.to_string()),
+            output::inert(&status.workflow),
+            paint(DIM, &format!("{:#}", indicatif::HumanDuration(age))),
+            goal,
+        ]
+    };
+    output::table(&["RUN", "STATE", "WORKFLOW", "AGE", "GOAL"], runs.iter().map(row))
+}
+
+pub fn library(output: Output, library: &Library) {
+    let broken = |problem: &crate::problem::Problem| problem.detail.clone();
+    let workflows = library
+        .workflows
+        .iter()
+        .map(|(name, it)| (name, it.as_ref().map_or_else(broken, |it| it.description.clone())));
+    let roles = library.roles.iter().filter(|(_, it)| !it.as_ref().is_ok_and(|it| it.entry.hidden));
+    let roles = roles.map(|(name, it)| {
+        (name, it.as_ref().map_or_else(broken, |it| it.entry.description.clone()))
+    });
+    let modes = library.modes.iter().map(|(name, it)| {
+        (
+            name,
+            it.effort
+                .as_ref()
+                .map_or(it.role.clone(), |effort| format!("{}, {effort} effort", it.role)),
+        )
+    });
+    let sections: [(_, indexmap::IndexMap<_, _>); 3] =
+        [("WORKFLOW", workflows.collect()), ("ROLE", roles.collect()), ("MODE", modes.collect())];
+    output.show(
+        &json!({"workflows": sections[0].1, "roles": sections[1].1, "modes": sections[2].1}),
+        |_| {
+            let table = |(heading, rows): &(&str, indexmap::IndexMap<&String, String>)| {
+                output::table(
+                    &[*heading, ""],
+                    rows.iter().map(|(name, text)| vec![paint(BOLD, name), output::inert(text)]),
+                )
+            };
+            sections.iter().map(table).collect::<Vec<_>>().join("\n")
+        },
+    );
+}
+
+fn style_of(status: &Status) -> anstyle::Style {
+    match status.state {
+        State::Ready | State::Applied if !status.verified => DOUBTFUL,
+        State::Ready | State::Applied | State::Done => GOOD,
+        State::Running => HINT,
+        State::Waiting | State::Blocked | State::Cancelled => DOUBTFUL,
+        State::Failed => BAD,
+    }
+}

@@ -1,0 +1,263 @@
+//! One worker's turn at a step: briefed, nudged until it reports, and then its diff checked.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{Engine, brief};
+use crate::config::Config;
+use crate::config::orchestration::{Form, Seat};
+use crate::orchestrator::git::Revision;
+use crate::orchestrator::library::Role;
+use crate::orchestrator::run::{MAX_STALLS, Outcome, Record, Report, Run, StepState, Usage};
+use crate::orchestrator::sandbox::{Access, Sandbox};
+use crate::orchestrator::worker::{Assignment, Fault, News, Session};
+use crate::problem::Result;
+
+/// For a worker that is making progress, outside a loop.
+const MAX_NUDGES: u32 = 5;
+
+#[derive(Clone)]
+pub struct Job {
+    pub label: String,
+    pub role: Arc<Role>,
+    pub form: Form,
+    pub seat: Seat,
+    /// What it alone is to do.
+    pub task: String,
+    pub lane: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    pub report: Result<Report, Fault>,
+    /// What it wrote, finished or not, unless it overstepped.
+    pub work: Option<Revision>,
+    pub files: Vec<String>,
+    pub open_todos: usize,
+    pub most_todos: usize,
+}
+
+impl Engine<'_> {
+    pub(super) async fn attempt(&self, run: &Run, job: &Job) -> Result<Attempt> {
+        self.once(run, &job.label, async |record| {
+            let attempt = self.work(run, job, record).await?;
+            (record.state, record.detail) = match &attempt.report {
+                Ok(report) if report.status == Outcome::Done => {
+                    (StepState::Passed, report.summary.clone())
+                }
+                Ok(report) => (StepState::Failed, report.summary.clone()),
+                Err(fault) => (StepState::Failed, fault.reason.clone()),
+            };
+            Ok(attempt)
+        })
+        .await
+    }
+
+    /// The worker and the model that a role has when nobody says otherwise.
+    pub(super) fn seat_of(&self, role: &Role) -> Result<Seat> {
+        let default = || self.settings.worker_names().map(|names| names[0].into());
+        Ok(Seat {
+            worker: Some(role.entry.worker.clone().map_or_else(default, Ok)?),
+            model: role.entry.model.clone(),
+        })
+    }
+
+    async fn work(&self, run: &Run, job: &Job, record: &mut Record) -> Result<Attempt> {
+        let Job { role, seat, lane, .. } = job;
+        let worker =
+            self.config.worker(&self.settings, seat.worker.as_deref().unwrap_or_default())?;
+        let model = seat.model.as_deref().or(worker.model.as_deref());
+        (record.role, record.worker, record.model) =
+            (Some(role.name.clone()), Some(worker.name.clone()), model.map(String::from));
+        let (worktree, access) = match role.is_read_only() {
+            true => (self.worktrees.to_read(lane, &run.head).await?, Access::Read),
+            false => (self.worktrees.to_write(lane, &run.head).await?, Access::Write),
+        };
+        let assignment = Assignment {
+            run: &self.id,
+            role: role.clone(),
+            form: job.form,
+            worker: &worker,
+            model,
+            effort: run
+                .effort
+                .as_deref()
+                .filter(|_| role.name == run.role)
+                .or(role.entry.effort.as_deref()),
+            sandbox: self.sandbox(run, &worktree, access, role.entry.isolation).await?,
+            limits: &self.settings.limits,
+            log: self.store.folder_of(&self.id).join("workers.log"),
+        };
+        let config = role.narrow(Config::load(&self.overrides)?);
+        let brief = brief::compose(run, job, &worker, &config).await?;
+
+        let earlier = record.usage;
+        let observer =
+            |usage: Usage, news: Option<News>| self.observe(record, earlier + usage, news);
+        let mut session = Session::start(&assignment, config, Box::new(observer)).await?;
+        let limit = self.settings.limits.step.0;
+        let report = match self
+            .unless_interrupted(timeout(limit, self.converse(run, job, &mut session, &brief)))
+            .await
+        {
+            Some(Ok(report)) => report,
+            Some(Err(_)) => Err(Fault::lasting(format!(
+                "did not finish within {}",
+                humantime::format_duration(limit)
+            ))),
+            None => Err(Fault::lasting("was stopped")),
+        };
+        let (open_todos, most_todos) = (session.open_todos, session.most_todos);
+        session.close().await;
+
+        let summary = report.as_ref().map_or("Unfinished work", |report| &report.summary);
+        let attempt = Attempt {
+            report: report.clone(),
+            work: None,
+            files: Vec::new(),
+            open_todos,
+            most_todos,
+        };
+        Ok(match self.take_work(run, job, &assignment.sandbox, summary).await? {
+            Ok((work, files)) => {
+                Attempt { work: (work != run.head).then_some(work), files, ..attempt }
+            }
+            Err(fault) => Attempt { report: Err(fault), ..attempt },
+        })
+    }
+
+    /// Prompts, and then nudges for as long as that brings progress.
+    async fn converse(
+        &self,
+        run: &Run,
+        job: &Job,
+        session: &mut Session<'_>,
+        brief: &str,
+    ) -> Result<Report, Fault> {
+        session.greet().await?;
+        session.prompt(brief).await?;
+        let limits = &self.settings.limits;
+        let (mut trees, mut fewest_todos, mut stalls) =
+            (vec![run.head.tree.clone()], usize::MAX, 0);
+        for nudges in 0.. {
+            let (report, open) = (session.report(), session.open_todos);
+            let (lack, nudge) = match &report {
+                Some(report) if report.status == Outcome::Blocked => return Ok(report.clone()),
+                None => (
+                    session.missing_report(),
+                    "You stopped without a report. Finish the task, and call worker__report."
+                        .into(),
+                ),
+                Some(_) if open > 0 => (
+                    String::new(),
+                    format!(
+                        "{open} of your to-dos are open. Finish or drop them, and report again."
+                    ),
+                ),
+                Some(report) => match session.objection(nudges > 0).await {
+                    Some(objection) => (
+                        format!("did not satisfy a hook: {objection}"),
+                        format!("{objection}\nPut that right, and report again."),
+                    ),
+                    None => return Ok(report.clone()),
+                },
+            };
+            let tree = self.worktrees.snapshot(&job.lane, &run.head, "Progress").await?.tree;
+            let has_progressed = !trees.contains(&tree) || (nudges > 0 && open < fewest_todos);
+            (stalls, fewest_todos) =
+                (if has_progressed { 0 } else { stalls + 1 }, fewest_todos.min(open));
+            trees.push(tree);
+            let is_loop =
+                run.progress.is_loop || run.becomes_loop(session.most_todos, limits.todos);
+            let ending = match if is_loop { limits.rounds } else { MAX_NUDGES } {
+                _ if stalls >= MAX_STALLS => {
+                    Some(format!("made no progress in {MAX_STALLS} rounds"))
+                }
+                most if nudges >= most => Some(format!("was nudged {most} times")),
+                _ => None,
+            };
+            if let Some(ending) = ending {
+                // To-dos are its own affair in the end. The checks will judge the work.
+                return session
+                    .report()
+                    .ok_or_else(|| Fault::lasting(format!("{ending} and {lack}")));
+            }
+            session.prompt(&nudge).await?;
+        }
+        unreachable!("the nudges are bounded")
+    }
+
+    /// Commits what it wrote, if all of that is its role's to write.
+    async fn take_work(
+        &self,
+        run: &Run,
+        job: &Job,
+        sandbox: &Sandbox,
+        summary: &str,
+    ) -> Result<Result<(Revision, Vec<String>), Fault>> {
+        let subject = run.request.goal.lines().next().unwrap_or_default();
+        let message = format!("{subject:.68}\n\n{}: {summary}", job.role.name);
+        let work = match self.worktrees.snapshot(&job.lane, &run.head, &message).await {
+            Ok(work) if work == run.head => return Ok(Ok((work, Vec::new()))),
+            Ok(work) => work,
+            Err(problem) => {
+                return Ok(Err(Fault::transient(format!(
+                    "left files that cannot be committed: {}",
+                    problem.detail
+                ))));
+            }
+        };
+        let changes = run.checkout.changes(&run.head.tree, &work.tree, &[]).await?;
+        let forbidden = changes.iter().filter(|it| {
+            it.is_new_repository() || !job.role.may_write(&sandbox.in_project(Path::new(&it.path)))
+        });
+        let paths: Vec<_> = forbidden.map(|it| it.path.as_str()).take(10).collect();
+        let offence = if job.role.is_read_only() {
+            "is read-only, but wrote"
+        } else {
+            "wrote outside its scope:"
+        };
+        Ok(match paths.is_empty() {
+            true => Ok((work, changes.into_iter().map(|it| it.path).collect())),
+            false => Err(Fault::transient(format!(
+                "{offence} {}, so its work was thrown away",
+                paths.join(", ")
+            ))),
+        })
+    }
+
+    /// Journals what a worker does as it goes, and holds the run to its budget.
+    fn observe(&self, record: &mut Record, usage: Usage, news: Option<News>) -> Result<(), Fault> {
+        let before = record.clone();
+        record.usage = usage;
+        if let Some(News { kind, text }) = news {
+            self.store.log(&self.id, record, kind, text)?;
+            if kind == "tool" {
+                record.detail = format!("{text:.200}");
+            }
+        }
+        if *record != before {
+            self.store.save_record(&self.id, record)?;
+        }
+        let limits = &self.settings.limits;
+        if limits.tokens.is_none() && limits.cost.is_none() {
+            return Ok(());
+        }
+        let spent = Usage::total(&self.store.records(&self.id)?);
+        let tokens = limits
+            .tokens
+            .filter(|&most| spent.tokens() > most)
+            .map(|most| format!("{most} tokens"));
+        let reached = tokens.or(limits
+            .cost
+            .filter(|&most| spent.cost > most)
+            .map(|most| format!("{most} in cost")));
+        reached.map_or(Ok(()), |limit| {
+            Err(Fault::lasting(format!("was stopped at the run's limit of {limit}")))
+        })
+    }
+}

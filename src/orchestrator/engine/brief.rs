@@ -1,0 +1,98 @@
+//! What a worker is told. It has seen nothing else, so a brief stands alone.
+
+use super::attempt::Job;
+use crate::config::orchestration::Form;
+use crate::config::{Config, WORKER, Worker};
+use crate::orchestrator::library::CONDUCT;
+use crate::orchestrator::run::Run;
+use crate::problem::Result;
+
+const MAX_DIFF_BYTES: usize = 60_000;
+const MAX_INSTRUCTION_CHARS: usize = 32_000;
+
+/// `config` is the one that the worker is served.
+pub async fn compose(run: &Run, job: &Job, worker: &Worker, config: &Config) -> Result<String> {
+    let (progress, role) = (&run.progress, &job.role);
+    let mut brief = format!("{CONDUCT}\n# Role: {}\n\n{}\n", role.name, role.prompt());
+    let mut add = |heading: &str, text: &str| {
+        if !text.trim().is_empty() {
+            brief += &format!("\n## {heading}\n\n{}\n", text.trim());
+        }
+    };
+    add("What you may use", &means(run, job, config));
+    if worker.known.is_some_and(|known| known.needs_instructions) {
+        // From the commit, since the file in the worktree is a worker's to replace with a link.
+        for folder in Vec::from_iter(run.prefix.ancestors()).into_iter().rev() {
+            let path = folder.join("AGENTS.md").to_string_lossy().replace('\\', "/");
+            let text =
+                run.checkout.git(&["cat-file", "blob", &format!("{}:{path}", run.base.tree)]).await;
+            add(&path, &format!("{:.MAX_INSTRUCTION_CHARS$}", text.unwrap_or_default()));
+        }
+    }
+    add("Goal", &run.request.goal);
+    progress.context.iter().for_each(|(heading, text)| add(heading, text));
+    add("Specification", progress.spec.as_deref().unwrap_or_default());
+    add("Plan", &progress.plan.as_ref().map(ToString::to_string).unwrap_or_default());
+    add("Finished slices", &progress.finished.join(", "));
+    if job.form == Form::Review {
+        add("The change", &change(run).await?);
+        add("Noted by the supervisor", &run.warnings().join("\n"));
+    } else if run.head != run.against {
+        add(
+            "Changed so far",
+            &run.checkout.diff(&run.against.tree, &run.head.tree, "--stat=120,80,40").await?,
+        );
+    }
+    add(
+        "Findings of the last review",
+        &progress.findings.iter().map(|it| format!("- {it}\n")).collect::<String>(),
+    );
+    add(
+        "Your task",
+        &[run.step().and_then(|step| step.prompt.as_deref()).unwrap_or_default(), &job.task]
+            .join("\n"),
+    );
+    add("Why you are called", &progress.feedback.join("\n\n"));
+    Ok(brief + "\nFinish by calling the gateway's tool worker__report.\n")
+}
+
+fn means(run: &Run, job: &Job, config: &Config) -> String {
+    let profile = config.profile(Some(WORKER));
+    let servers = config.enabled_servers().filter(|it| {
+        it.launch.is_ok() && profile.as_ref().is_some_and(|profile| profile.may_have_part_of(it))
+    });
+    let mut lines = vec![match &job.role.entry.writes {
+        _ if job.role.is_read_only() => "You may change no file.".into(),
+        Some(globs) => format!("You may change only: {}.", globs.0.join(", ")),
+        None => "The working folder is your own copy of the project. Write nowhere else, but for $TMPDIR.".into(),
+    }];
+    if let names @ [_, ..] = &servers.map(|it| it.name.as_str()).collect::<Vec<_>>()[..] {
+        lines.push(format!("MCP servers, through find_tools and call_tool: {}.", names.join(", ")));
+    }
+    let stages = run.pipeline.default_stages().into_iter();
+    if let commands @ [_, ..] = &stages
+        .flat_map(|stage| run.pipeline.commands(stage))
+        .map(|it| format!("`{it}`"))
+        .collect::<Vec<_>>()[..]
+    {
+        lines.push(format!(
+            "The supervisor checks the work with {}, in a clean copy with no ignored files.",
+            commands.join(", then ")
+        ));
+    }
+    lines.join("\n")
+}
+
+async fn change(run: &Run) -> Result<String> {
+    let (from, to) = (&run.against, &run.head);
+    let patch = run.checkout.diff(&from.tree, &to.tree, "--patch-with-stat").await?;
+    let shown = &patch[..patch.floor_char_boundary(MAX_DIFF_BYTES)];
+    let rest = (shown.len() < patch.len()).then(|| {
+        format!(
+            "\n[Cut short. Read the other files, or run `git diff {} {}`.]",
+            from.commit, to.commit
+        )
+    });
+    // Indented, so that nothing in it can pass for a heading of the brief.
+    Ok(format!("As a diff:\n\n{}{}", textwrap::indent(shown, "    "), rest.unwrap_or_default()))
+}

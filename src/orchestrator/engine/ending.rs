@@ -1,0 +1,117 @@
+//! What happens after the last step, and where work is kept whenever a run stops.
+
+use super::{Engine, MAIN_LANE};
+use crate::config::hooks::HookEvent;
+use crate::orchestrator::apply::apply;
+use crate::orchestrator::git::Revision;
+use crate::orchestrator::run::{Flow, Run, State, StepState};
+use crate::problem::Result;
+use crate::wire::Object;
+
+impl Engine<'_> {
+    pub(super) async fn conclude(&self, run: &mut Run) -> Result<Flow> {
+        if let Some(stop) = run.gate_closed() {
+            return Ok(stop);
+        } else if let Some(gate) = run.stale_gate() {
+            let detail = format!(
+                "`{}` is stale: the change was altered after it",
+                run.workflow.steps[gate].id
+            );
+            return self.remark(run, "", StepState::Failed, &detail).map(|()| Flow::Recheck(gate));
+        } else if self.config.hooks.iter().any(|hook| hook.event == HookEvent::Stop) {
+            let folder =
+                self.worktrees.to_write(MAIN_LANE, &run.head).await?.root.join(&run.prefix);
+            let details = (Object::new().with("cwd", &*folder.to_string_lossy()))
+                .with("stop_hook_active", run.was_continued())
+                .with("last_assistant_message", &run.progress.summary);
+            match self
+                .unless_interrupted(self.hooks(HookEvent::Stop, details))
+                .await
+                .map(|it| it.objection)
+            {
+                Some(None) => {}
+                objection => {
+                    let reason =
+                        format!("a Stop hook objects: {}", objection.flatten().unwrap_or_default());
+                    return Ok(self.interruption().unwrap_or(Flow::Continue(reason)));
+                }
+            }
+        }
+        run.stop(if run.has_change() { State::Ready } else { State::Done }, describe(run));
+        if run.request.apply && run.state == State::Ready {
+            if run.verdict().is_some_and(|verdict| verdict.doubt.is_some()) {
+                run.reason += ", so it was not applied";
+            } else {
+                self.publish_head(run).await?;
+                if let Err(problem) = apply(run).await {
+                    run.stop(State::Blocked, format!("{}. {}", problem.detail, problem.hint));
+                }
+            }
+        }
+        Ok(Flow::Stop(run.state, run.reason.clone()))
+    }
+
+    /// Brings the run's branches into line with it.
+    pub(super) async fn publish(&self, run: &mut Run) -> Result<()> {
+        // Only a branch keeps the snapshot of uncommitted work from git's clean-up.
+        let is_wanted =
+            run.state != State::Applied && (run.has_change() || run.state == State::Waiting);
+        if is_wanted {
+            self.publish_head(run).await?;
+        }
+        if run.state != State::Running {
+            for (slice, work) in run.progress.unmerged.clone() {
+                self.keep_aside(run, &slice, work).await?;
+            }
+            let (own, is_success) = (run.branch(), run.state.is_success());
+            let spent = run
+                .branches
+                .extract_if(.., |name, _| if *name == own { !is_wanted } else { is_success });
+            for (name, at) in spent.collect::<Vec<_>>() {
+                run.checkout.remove_branch(&name, &at).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn publish_head(&self, run: &mut Run) -> Result<()> {
+        set_branch(run, run.branch(), run.head.clone()).await
+    }
+
+    /// For work that is not part of the change, which stays until the run ends well.
+    pub(super) async fn keep_aside(
+        &self,
+        run: &mut Run,
+        label: &str,
+        work: Revision,
+    ) -> Result<()> {
+        set_branch(run, format!("{}-{label}", run.branch()), work).await
+    }
+}
+
+async fn set_branch(run: &mut Run, name: String, to: Revision) -> Result<()> {
+    if run.branches.get(&name) != Some(&to) {
+        run.checkout.set_branch(&name, &to).await?;
+        run.branches.insert(name, to);
+    }
+    Ok(())
+}
+
+fn describe(run: &Run) -> String {
+    let progress = &run.progress;
+    let checks = match run.verdict().map(|verdict| &verdict.doubt) {
+        Some(None) => "the checks pass".into(),
+        Some(Some(doubt)) => format!("unverified: {doubt}"),
+        None => "unverified: no checks ran; set `orchestrator.checks`".into(),
+    };
+    match progress.findings.len() {
+        _ if run.has_change() => checks,
+        _ if progress.has_worked => format!("nothing was changed; {checks}"),
+        0 if progress.reviewers > 0 => "the review found nothing".into(),
+        1 => "the review has 1 finding".into(),
+        0 if progress.plan.is_some() => "the plan passes the gate".into(),
+        0 if run.workflow.against.is_some() => "nothing was reviewed".into(),
+        0 => "nothing was to be changed".into(),
+        count => format!("the review has {count} findings"),
+    }
+}

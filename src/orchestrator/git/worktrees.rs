@@ -1,0 +1,116 @@
+//! A run's worktrees. They hold nothing that is not in a commit too, so any can be thrown away.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::{Checkout, Revision};
+use crate::problem::{Problem, Result};
+use crate::sync::Lock;
+use crate::{files, protocol};
+
+pub struct Worktrees {
+    repository: Checkout,
+    folder: PathBuf,
+    /// Starts the name of each, which is how they are told from the user's own.
+    prefix: String,
+    /// Made on first use.
+    lanes: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Lane>>>>>,
+}
+
+struct Lane {
+    checkout: Checkout,
+    /// The commit that its files are known to match.
+    matches: Option<String>,
+}
+
+impl Worktrees {
+    pub fn new(repository: &Checkout, run_folder: &Path, run: &str) -> Self {
+        let (folder, prefix) = (run_folder.join("worktrees"), format!("gateway-{run}-"));
+        Self { repository: repository.clone(), folder, prefix, lanes: Mutex::default() }
+    }
+
+    /// A worktree at `revision`, for whoever will only read. Ignored files, such as builds, stay.
+    pub async fn to_read(&self, lane: &str, revision: &Revision) -> Result<Checkout> {
+        let slot = self.slot(lane);
+        let slot = &mut *slot.lock().await;
+        let is_new = slot.is_none();
+        let lane = match slot {
+            Some(lane) => lane,
+            None => slot.insert(Lane { checkout: self.add(revision).await?, matches: None }),
+        };
+        if lane.matches.as_ref() != Some(&revision.commit) {
+            let args = ["checkout", "--quiet", "--force", "--detach", &revision.commit];
+            lane.checkout.git(&args).await?;
+            if !is_new {
+                lane.checkout.git(&["clean", "-ffdq"]).await?;
+            }
+            lane.matches = Some(revision.commit.clone());
+        }
+        Ok(lane.checkout.clone())
+    }
+
+    pub async fn to_write(&self, lane: &str, revision: &Revision) -> Result<Checkout> {
+        let checkout = self.to_read(lane, revision).await?;
+        self.slot(lane).lock().await.iter_mut().for_each(|lane| lane.matches = None);
+        Ok(checkout)
+    }
+
+    /// What a worktree holds now, as a child of `parent`.
+    pub async fn snapshot(&self, lane: &str, parent: &Revision, message: &str) -> Result<Revision> {
+        let slot = self.slot(lane);
+        let Some(lane) = &mut *slot.lock().await else { return Ok(parent.clone()) };
+        let revision = lane.checkout.snapshot(parent, message).await?;
+        lane.matches.take_if(|commit| *commit != revision.commit);
+        Ok(revision)
+    }
+
+    /// Also those that a killed run left. `git worktree prune` could take the user's as well.
+    pub fn remove_all(&self) -> Result<()> {
+        self.lanes.locked().clear();
+        let _lock = self.lock()?;
+        let records = fs::read_dir(self.repository.common_dir.join("worktrees"));
+        let records = records.into_iter().flatten().flatten();
+        let ours = records.filter(|it| it.file_name().to_string_lossy().starts_with(&self.prefix));
+        for folder in ours.map(|it| it.path()).chain([self.folder.clone()]).filter(|it| it.exists())
+        {
+            fs::remove_dir_all(&folder).map_err(|error| Problem::file("remove", &folder, error))?;
+        }
+        Ok(())
+    }
+
+    fn slot(&self, lane: &str) -> Arc<tokio::sync::Mutex<Option<Lane>>> {
+        self.lanes.locked().entry(lane.into()).or_default().clone()
+    }
+
+    /// Its name is new, so a worker that outlived a killed run cannot write into it.
+    async fn add(&self, revision: &Revision) -> Result<Checkout> {
+        static ADDING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let name = format!("{}{:.6}", self.prefix, protocol::unguessable());
+        let root = self.folder.join(&name);
+        let _turn = (ADDING.lock().await, self.lock()?);
+        let path = root.to_string_lossy();
+        self.repository
+            .git(&[
+                "worktree",
+                "add",
+                "--quiet",
+                "--detach",
+                "--no-checkout",
+                &path,
+                &revision.commit,
+            ])
+            .await?;
+        let common_dir = self.repository.common_dir.clone();
+        let git_dir = common_dir.join("worktrees").join(name);
+        let root = root.canonicalize().unwrap_or(root);
+        Ok(Checkout { root, index: git_dir.join("index"), git_dir, common_dir })
+    }
+
+    /// Git trips over a worktree that is half made or half removed.
+    fn lock(&self) -> Result<fs::File> {
+        let runs = self.folder.ancestors().nth(2).expect("it is in a run's folder");
+        files::lock(&runs.join("worktrees"))
+    }
+}

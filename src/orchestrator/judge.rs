@@ -1,0 +1,32 @@
+//! A hook of the kind `agent`: one question, to a worker that can only read.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::library::CONDUCT;
+use super::run::Outcome;
+use super::worker::{Errand, Fault};
+use crate::config::Overrides;
+use crate::problem::Result;
+
+const TASK: &str = "Judge the event below against the rule. Report `done` if all is well, and \
+    otherwise `blocked`, with the reason as your summary. Finish by calling worker__report.";
+
+/// Answers as a hook of the kind `prompt` does.
+pub async fn judge(
+    overrides: &Overrides,
+    folder: &Path,
+    role: &str,
+    question: &str,
+) -> Result<Value> {
+    let errand = Errand { overrides, folder, role, seat: None };
+    let report = errand.run(async |session| {
+        let prompt = session.role().prompt().to_owned();
+        session.prompt(&format!("{CONDUCT}\n{prompt}\n\n{TASK}\n\n{question}")).await?;
+        session.report().ok_or_else(|| Fault::lasting(session.missing_report()))
+    });
+    report
+        .await
+        .map(|report| json!({"ok": report.status == Outcome::Done, "reason": report.summary}))
+}

@@ -1,0 +1,34 @@
+//! Runs: a goal goes in, and a planned, reviewed and verified change comes out.
+//!
+//! The supervisor is a durable state machine, and models are only its workers, so its rules hold
+//! whatever a model says. Each module below depends only on those listed after it.
+
+mod judge;
+mod server;
+
+mod control;
+mod engine;
+mod intake;
+mod status;
+
+mod apply;
+mod store;
+mod worker;
+
+mod run;
+
+pub mod checks;
+mod library;
+
+pub mod git;
+pub mod sandbox;
+
+pub use control::{Reply, Runs};
+pub use engine::{HELPER_COMMAND, run_helper};
+pub use judge::judge;
+pub use library::Library;
+pub use run::{Plan, Record, Request, Scrutiny, State, StepState, Usage};
+pub use server::Server;
+pub use status::{Next, Status, View};
+pub use store::Event;
+pub use worker::{Errand, LINK_COMMAND, link};

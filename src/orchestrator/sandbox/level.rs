@@ -1,0 +1,133 @@
+//! What confines processes on this machine.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+use crate::config::orchestration::{Container, Isolation};
+use crate::config::search_path;
+use crate::platform;
+use crate::problem::{Cause, Problem, Result};
+
+/// The hidden command that applies Landlock to itself, and then becomes another.
+pub const CONFINE_COMMAND: &str = "confine-helper";
+pub const CONTAINERFILE: &str = include_str!("../../../launchers/Containerfile");
+const DEFAULT_IMAGE: &str = "gateway-worker";
+
+/// Everything is there to read, nothing to write, and no process outside can be seen.
+pub(super) const BUBBLEWRAP_BASE: &str = "--ro-bind / / --dev /dev --proc /proc \
+    --unshare-pid --unshare-ipc --die-with-parent --new-session --cap-drop ALL";
+
+#[derive(Clone)]
+pub enum Level {
+    Bubblewrap(PathBuf),
+    Landlock,
+    Container { engine: PathBuf, image: String, args: Vec<String> },
+    None,
+}
+
+impl Level {
+    /// Tries it, since being installed is not being allowed.
+    pub async fn find(wanted: Isolation, container: &Container) -> Result<Self> {
+        match wanted {
+            Isolation::Sandbox => match Self::bubblewrap().await {
+                Ok(level) => Ok(level),
+                Err(_) => Ok(Self::landlock().await.unwrap_or(Self::None)),
+            },
+            Isolation::Bubblewrap => Self::bubblewrap().await,
+            Isolation::Landlock => Self::landlock().await,
+            Isolation::Container => Self::container(container).await,
+            Isolation::None => Ok(Self::None),
+        }
+    }
+
+    pub fn is_none(&self) -> bool {
+        matches!(self, Self::None)
+    }
+
+    /// Ends the containers that carry a label. Other processes end with their group.
+    pub async fn stop_containers(&self, label: &str) {
+        let Self::Container { engine, .. } = self else { return };
+        let listed = Command::new(engine)
+            .args(["ps", "--all", "--quiet", "--filter", &format!("label={label}")])
+            .output()
+            .await;
+        let ids =
+            String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).into_owned();
+        if !ids.trim().is_empty() {
+            for verb in [&["kill"][..], &["rm", "--force"]] {
+                let _ = Command::new(engine).args(verb).args(ids.split_whitespace()).output().await;
+            }
+        }
+    }
+
+    async fn bubblewrap() -> Result<Self> {
+        let hint = "Install bubblewrap, or choose another `orchestrator.isolation`.";
+        let program = installed(&["bwrap"], hint)?;
+        let args = BUBBLEWRAP_BASE.split(' ').chain(platform::SHELL.iter().copied()).chain([":"]);
+        succeeds(&program, args, "bubblewrap does not work here", hint).await?;
+        Ok(Self::Bubblewrap(program))
+    }
+
+    async fn landlock() -> Result<Self> {
+        let args =
+            [CONFINE_COMMAND, "--"].into_iter().chain(platform::SHELL.iter().copied()).chain([":"]);
+        let hint = "Choose another `orchestrator.isolation`.";
+        succeeds(&platform::own_program(), args, "Landlock does not work here", hint).await?;
+        Ok(Self::Landlock)
+    }
+
+    async fn container(Container { engine, image, args }: &Container) -> Result<Self> {
+        let names = engine.as_deref().map_or(vec!["podman", "docker"], |name| vec![name]);
+        let engine = installed(&names, "Install Podman or Docker.")?;
+        let image = image.as_deref().unwrap_or(DEFAULT_IMAGE);
+        let name = engine.file_stem().unwrap_or_default().display();
+        let hint =
+            format!("Build it: `gateway config containerfile | {name} build -t {image} -f - .`");
+        succeeds(
+            &engine,
+            ["image", "inspect", image],
+            &format!("the image `{image}` is not there"),
+            &hint,
+        )
+        .await?;
+        Ok(Self::Container { image: image.into(), args: args.clone(), engine })
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Bubblewrap(_) => "bubblewrap",
+            Self::Landlock => "landlock",
+            Self::Container { .. } => "container",
+            Self::None => "none",
+        })
+    }
+}
+
+fn installed(names: &[&str], hint: &str) -> Result<PathBuf> {
+    names.iter().find_map(|name| search_path::find_installed(name)).ok_or_else(|| {
+        Problem::new(
+            Cause::MissingProgram,
+            format!("`{}` was not found", names.join("` or `")),
+            hint,
+        )
+    })
+}
+
+async fn succeeds(
+    program: &Path,
+    args: impl IntoIterator<Item = &str>,
+    otherwise: &str,
+    hint: &str,
+) -> Result<()> {
+    let complaint = match Command::new(program).args(args).stdin(Stdio::null()).output().await {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(Problem::new(Cause::System, format!("{otherwise}: {:.300}", complaint.trim()), hint))
+}

@@ -1,0 +1,201 @@
+//! The `orchestrator` server, with which a host starts and follows runs.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use rmcp::model::{JsonObject, ProgressNotificationParam, Prompt, PromptArgument, Tool};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::status::{Next, Status, View};
+use super::{Library, Reply, Runs, State, StepState};
+use crate::built_in::{Answer, Context, Service, parse, text};
+use crate::config::{Config, ORCHESTRATOR};
+use crate::data::ORCHESTRATOR_TOOLS;
+use crate::problem::{Cause, Problem, Result};
+use crate::router::Gateway;
+
+/// Many hosts give up on a call after a minute.
+const LONGEST_WAIT: f32 = 40.0;
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// Of a diff or a log, which is what the stricter hosts take of a result.
+const MAX_VIEW_BYTES: usize = 24_000;
+
+pub struct Server(pub Weak<Gateway>);
+
+#[derive(Deserialize)]
+struct Arguments {
+    id: Option<String>,
+    wait: Option<f32>,
+    view: Option<View>,
+    #[serde(flatten)]
+    reply: Reply,
+}
+
+impl Service for Server {
+    const NAME: &str = ORCHESTRATOR;
+
+    fn tools(&self) -> Vec<Tool> {
+        let tool = |(name, definition): (&&str, &Value)| {
+            let mut definition = definition.clone();
+            definition["name"] = (*name).into();
+            serde_json::from_value(definition).expect("it is built in")
+        };
+        ORCHESTRATOR_TOOLS.iter().map(tool).collect()
+    }
+
+    async fn call(&self, tool: &str, mut arguments: JsonObject, context: &Context) -> Answer {
+        arguments.retain(|_, value| !value.is_null());
+        self.answer(tool, arguments, context).await.map(text).map_err(|problem| problem.to_string())
+    }
+
+    fn prompts(&self) -> Vec<Prompt> {
+        let goal = || vec![PromptArgument::new("goal").with_description("What is to be done")];
+        let workflows = self.library().map(|library| library.workflows).unwrap_or_default();
+        let prompt = |(name, workflow): (String, Result<super::library::Workflow>)| {
+            Some(Prompt::new(name, Some(workflow.ok()?.description), Some(goal())))
+        };
+        workflows.into_iter().filter_map(prompt).collect()
+    }
+
+    async fn prompt(&self, name: &str, arguments: JsonObject) -> Option<String> {
+        self.library().ok()?.workflow(name).ok()?;
+        let goal =
+            arguments.get("goal").and_then(Value::as_str).filter(|goal| !goal.trim().is_empty());
+        Some(format!(
+            "Call orchestrator__start with the workflow `{name}`. Its agents have not seen this conversation, so \
+             put into the goal all that they need from it. Then call orchestrator__status until the run stops, and \
+             do what its `next` says. Do not do the work yourself.\n\nThe goal: {}",
+            goal.unwrap_or("what we have been discussing")
+        ))
+    }
+}
+
+impl Server {
+    fn config(&self) -> Result<Arc<Config>> {
+        Ok(self
+            .0
+            .upgrade()
+            .ok_or_else(|| Problem::new(Cause::Stopped, "the gateway is shutting down", ""))?
+            .config())
+    }
+
+    fn library(&self) -> Result<Library> {
+        let config = self.config()?;
+        Library::load(&config, &config.orchestration()?)
+    }
+
+    async fn answer(&self, tool: &str, arguments: JsonObject, context: &Context) -> Result<String> {
+        let wrong = |mistake| Problem::invalid(mistake, "");
+        let config = self.config()?;
+        let runs = Runs::open(&config.locations)?;
+        if tool == "start" {
+            let (id, _) = runs.start(&config, parse(arguments).map_err(wrong)?).await?;
+            return describe(&runs, runs.status(Some(&id))?, View::Summary).await;
+        }
+        let Arguments { id, wait, view, reply } = parse(arguments).map_err(wrong)?;
+        if id.is_none() && tool != "status" {
+            return Err(wrong("`id` is missing.".into()));
+        }
+        let id = runs.status(id.as_deref())?.id;
+        match tool {
+            "reply" => runs.reply(&config, &id, reply).await?,
+            "cancel" => runs.cancel(&id).await?,
+            "apply" => runs.apply(&id, false).await?,
+            _ => {
+                let seconds = wait.unwrap_or(if view.is_some() { 0.0 } else { LONGEST_WAIT });
+                poll(
+                    &runs,
+                    &id,
+                    Duration::from_secs_f32(seconds.clamp(0.0, LONGEST_WAIT)),
+                    context,
+                )
+                .await?;
+            }
+        }
+        describe(&runs, runs.status(Some(&id))?, view.unwrap_or_default()).await
+    }
+}
+
+/// Sends progress at each new step, and often enough between them to keep the host waiting.
+async fn poll(runs: &Runs, id: &str, limit: Duration, context: &Context) -> Result<Status> {
+    let (began, mut told, mut count) = (Instant::now(), (String::new(), Instant::now()), 0.0);
+    let watcher = |status: &Status| {
+        let is_due = status.state == State::Running
+            && (told.0 != status.reason || told.1.elapsed() > HEARTBEAT);
+        let progress = context.meta.get_progress_token().filter(|_| is_due).map(|token| {
+            (told, count) = ((status.reason.clone(), Instant::now()), count + 1.0);
+            ProgressNotificationParam::new(token, count).with_message(&status.reason)
+        });
+        async move {
+            if let Some(progress) = progress {
+                let _ = context.peer.notify_progress(progress).await;
+            }
+            began.elapsed() < limit
+        }
+    };
+    runs.follow(id, watcher).await
+}
+
+async fn describe(runs: &Runs, mut status: Status, view: View) -> Result<String> {
+    let id = status.id.clone();
+    let call = |tool: &str, more: &str| format!("orchestrator__{tool} {{\"id\": \"{id}\"{more}}}");
+    let next = match status.next {
+        Next::Wait => format!(
+            "Call {} to wait for it. It goes on whether you wait or not.",
+            call("status", "")
+        ),
+        Next::Approve => format!(
+            "Show the user the plan. Then, through call_tool, {}, or give corrections as `answer`.",
+            call("reply", ", \"approve\": true")
+        ),
+        Next::Answer => format!(
+            "Put this to the user. Then, through call_tool, {}.",
+            call("reply", ", \"answer\": \"…\"")
+        ),
+        Next::Apply => format!(
+            "Tell the user the result and any warnings. If they want it, through call_tool, {}.",
+            call("apply", "")
+        ),
+        Next::Resume => format!(
+            "Tell the user the reason. To go on, through call_tool, {}, with any advice as `answer`.",
+            call("reply", "")
+        ),
+        Next::Nothing => "Tell the user the result.".into(),
+    };
+    let more = match view {
+        View::Diff => Some((
+            "diff",
+            format!("{:.MAX_VIEW_BYTES$}", runs.diff(&id, "--patch-with-stat").await?),
+        )),
+        View::Log => {
+            let log: String = runs
+                .events(&id, 0)?
+                .iter()
+                .map(|it| format!("[{} {}] {:.2000}\n", it.step, it.kind, it.text))
+                .collect();
+            Some((
+                "log",
+                log[log.ceil_char_boundary(log.len().saturating_sub(MAX_VIEW_BYTES))..].into(),
+            ))
+        }
+        _ if status.next == Next::Apply => {
+            Some(("changes", runs.diff(&id, "--stat=100,60,30").await?))
+        }
+        _ => None,
+    };
+    // The host's context is what this product is there to save.
+    let is_for_plan = view == View::Plan
+        || status.next == Next::Approve
+        || (status.state == State::Done && view == View::Summary);
+    if !is_for_plan {
+        (status.spec, status.plan) = (None, None);
+    }
+    status.steps.retain(|step| view == View::Steps || step.state == StepState::Running);
+    status.goal = format!("{:.200}", status.goal);
+    let mut json = json!(status);
+    json["next"] = next.into();
+    more.into_iter().for_each(|(key, text)| json[key] = text.into());
+    Ok(json.to_string())
+}

@@ -1,0 +1,181 @@
+//! The journal of runs, in SQLite. Each row is the JSON of a type in `run`.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rusqlite::{Connection, Params, params};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::run::{Record, Run};
+use crate::config::Locations;
+use crate::problem::{Problem, Result};
+use crate::sync::Lock;
+use crate::{files, journal, platform};
+
+const FORMAT_VERSION: u32 = 1;
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, root TEXT NOT NULL, json TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS records (run TEXT NOT NULL, visit INTEGER NOT NULL, label TEXT NOT NULL,
+        json TEXT NOT NULL, UNIQUE (run, visit, label));
+    CREATE TABLE IF NOT EXISTS events (run TEXT NOT NULL, json TEXT NOT NULL);
+    CREATE INDEX IF NOT EXISTS events_of_run ON events (run);";
+const MAX_EVENT_CHARS: usize = 16_000;
+
+pub struct Store {
+    folder: PathBuf,
+    connection: Mutex<Connection>,
+}
+
+/// A prompt, a tool's payload or the like, for the verbose view.
+#[derive(Serialize, Deserialize)]
+pub struct Event {
+    pub at: u64,
+    pub step: String,
+    pub kind: String,
+    pub text: String,
+}
+
+impl Store {
+    pub fn open(locations: &Locations) -> Result<Self> {
+        let folder = locations.state.join("runs");
+        let path = folder.join("journal.db");
+        platform::create_private_folder(&folder)
+            .map_err(|error| Problem::file("write", &folder, error))?;
+        // Turning on the write-ahead log does not wait for other connections as statements do.
+        let _lock = files::lock(&path)?;
+        let open = || {
+            let connection = Connection::open(&path)?;
+            connection.busy_timeout(Duration::from_secs(30))?;
+            let version: u32 =
+                connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            if version == 0 {
+                connection.execute_batch(&format!("PRAGMA journal_mode = WAL; BEGIN; {TABLES} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?;
+            }
+            connection.pragma_update(None, "synchronous", "NORMAL")?;
+            Ok::<_, rusqlite::Error>((version <= FORMAT_VERSION).then_some(connection))
+        };
+        let connection = open().map_err(|error| Problem::file("open", &path, error))?;
+        let connection = connection.ok_or_else(|| {
+            Problem::invalid(
+                format!("{} is from a later release", path.display()),
+                "Upgrade the gateway.",
+            )
+        })?;
+        Ok(Self { folder, connection: connection.into() })
+    }
+
+    /// For its worktrees, locks, logs and documents.
+    pub fn folder_of(&self, run: &str) -> PathBuf {
+        self.folder.join(run)
+    }
+
+    pub fn save(&self, run: &Run) -> Result<()> {
+        let sql =
+            "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
+        self.execute(sql, params![run.id, run.checkout.root.to_string_lossy(), json(run)])
+    }
+
+    /// Those whose ids start so, newest first.
+    pub fn runs(&self, prefix: &str) -> Result<Vec<Run>> {
+        self.query(
+            "SELECT json FROM runs WHERE substr(id, 1, length(?1)) = ?1 ORDER BY rowid DESC",
+            [prefix],
+        )
+    }
+
+    /// Those in the checkout that holds a folder, newest first.
+    pub fn runs_around(&self, folder: &str, limit: u32) -> Result<Vec<Run>> {
+        let sql = "SELECT json FROM runs WHERE instr(?1 || ?2, root || ?2) = 1 ORDER BY rowid DESC LIMIT ?3";
+        self.query(sql, params![folder, std::path::MAIN_SEPARATOR_STR, limit])
+    }
+
+    pub fn save_record(&self, run: &str, record: &Record) -> Result<()> {
+        let sql = "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json";
+        self.execute(sql, params![run, record.visit, record.label, json(record)])
+    }
+
+    pub fn record(&self, run: &str, visit: u32, label: &str) -> Result<Option<Record>> {
+        let sql = "SELECT json FROM records WHERE run = ? AND visit = ? AND label = ?";
+        Ok(self.query(sql, params![run, visit, label])?.pop())
+    }
+
+    /// Oldest first, and without their outcomes, which can be large.
+    pub fn records(&self, run: &str) -> Result<Vec<Record>> {
+        self.query(
+            "SELECT json_remove(json, '$.outcome') FROM records WHERE run = ? ORDER BY rowid",
+            [run],
+        )
+    }
+
+    pub fn log(&self, run: &str, record: &Record, kind: &str, text: &str) -> Result<()> {
+        let event = Event {
+            at: journal::now(),
+            step: record.name(),
+            kind: kind.into(),
+            text: format!("{text:.MAX_EVENT_CHARS$}"),
+        };
+        self.execute("INSERT INTO events VALUES (?, ?)", params![run, json(&event)])
+    }
+
+    pub fn events(&self, run: &str, skipped: usize) -> Result<Vec<Event>> {
+        self.query(
+            "SELECT json FROM events WHERE run = ? ORDER BY rowid LIMIT -1 OFFSET ?",
+            params![run, skipped as i64],
+        )
+    }
+
+    pub fn forget(&self, run: &str) -> Result<()> {
+        for sql in [
+            "DELETE FROM events WHERE run = ?",
+            "DELETE FROM records WHERE run = ?",
+            "DELETE FROM runs WHERE id = ?",
+        ] {
+            self.execute(sql, [run])?;
+        }
+        let folder = self.folder_of(run);
+        fs::remove_dir_all(&folder).map_err(|error| Problem::file("remove", &folder, error))
+    }
+
+    /// Held by a run's engine for as long as it lives, however it ends.
+    pub fn claim(&self, run: &str) -> Result<File> {
+        files::lock(&self.folder_of(run).join("engine"))
+    }
+
+    pub fn is_claimed(&self, run: &str) -> bool {
+        File::open(self.folder_of(run).join("engine.lock"))
+            .is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    /// The file whose presence asks a run's engine to stop.
+    pub fn cancel_file(&self, run: &str) -> PathBuf {
+        self.folder_of(run).join("cancel")
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+        let connection = self.connection.locked();
+        let done = connection.prepare(sql).and_then(|mut it| it.execute(params));
+        done.map(drop).map_err(|error| self.failure("write", error))
+    }
+
+    fn query<T: DeserializeOwned>(&self, sql: &str, params: impl Params) -> Result<Vec<T>> {
+        let connection = self.connection.locked();
+        let rows = connection.prepare(sql).and_then(|mut it| {
+            it.query_map(params, |row| row.get::<_, String>(0))?.collect::<Result<Vec<_>, _>>()
+        });
+        let rows = rows.map_err(|error| self.failure("read", error))?;
+        rows.iter()
+            .map(|json| serde_json::from_str(json).map_err(|error| self.failure("read", error)))
+            .collect()
+    }
+
+    fn failure(&self, action: &str, error: impl std::fmt::Display) -> Problem {
+        Problem::file(action, &self.folder.join("journal.db"), error)
+    }
+}
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("its paths were read as text")
+}

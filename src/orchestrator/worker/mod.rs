@@ -1,0 +1,139 @@
+//! One agent, in a process and a sandbox of its own, for one step.
+
+mod acp;
+mod desk;
+mod link;
+mod permissions;
+mod session;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use link::{LINK_COMMAND, link};
+use serde::{Deserialize, Serialize};
+pub use session::{News, Session};
+
+use super::library::{Library, Role};
+use super::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::config::orchestration::{Form, Limits};
+use crate::config::{Config, Overrides, Worker};
+use crate::problem::{Cause, Problem, Result};
+use crate::wire::Object;
+
+pub struct Assignment<'a> {
+    pub run: &'a str,
+    pub role: Arc<Role>,
+    pub form: Form,
+    pub worker: &'a Worker,
+    pub model: Option<&'a str>,
+    pub effort: Option<&'a str>,
+    pub sandbox: Arc<Sandbox>,
+    pub limits: &'a Limits,
+    /// For its stderr.
+    pub log: PathBuf,
+}
+
+/// Why a worker gave no result. The reason completes the sentence "The worker …".
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Fault {
+    pub reason: String,
+    /// Whether another try could go differently.
+    pub is_transient: bool,
+}
+
+impl Fault {
+    pub fn lasting(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_transient: false }
+    }
+
+    pub fn transient(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), is_transient: true }
+    }
+}
+
+impl From<Problem> for Fault {
+    fn from(Problem { detail, hint, .. }: Problem) -> Self {
+        Self::lasting(format!("could not work: {detail}. {hint}"))
+    }
+}
+
+impl Assignment<'_> {
+    fn max_turns(&self) -> u32 {
+        self.role.entry.max_turns.unwrap_or(self.limits.turns)
+    }
+
+    /// What each of its hooks is told.
+    fn hook_details(&self) -> Object {
+        Object::new()
+            .with("session_id", self.run)
+            .with("cwd", &*self.sandbox.folder.to_string_lossy())
+            .with("agent_type", &self.role.name)
+    }
+}
+
+/// A worker that is no part of a run, and can only read `folder`.
+pub struct Errand<'a> {
+    pub overrides: &'a Overrides,
+    pub folder: &'a Path,
+    pub role: &'a str,
+    /// A worker and a model, in place of the role's.
+    pub seat: Option<(&'a str, Option<&'a str>)>,
+}
+
+impl Errand<'_> {
+    pub async fn run<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Session) -> Result<T, Fault>,
+    ) -> Result<T> {
+        let config = Config::load(self.overrides)?;
+        let settings = config.orchestration()?;
+        let role = Library::load(&config, &settings)?.role(self.role)?.clone();
+        let name = match self.seat.map(|it| it.0).or(role.entry.worker.as_deref()) {
+            Some(name) => name,
+            None => settings.worker_names()?[0],
+        };
+        let worker = config.worker(&settings, name)?;
+        let level =
+            Level::find(role.entry.isolation.unwrap_or(settings.isolation), &settings.container)
+                .await?;
+        let (env, caches) = Default::default();
+        let grounds = Grounds {
+            run: "errand",
+            root: self.folder,
+            folder: self.folder.into(),
+            access: Access::Read,
+            checkout: None,
+            env,
+            caches,
+        };
+        let assignment = Assignment {
+            run: "errand",
+            role: role.clone(),
+            form: Form::Work,
+            model: self
+                .seat
+                .map_or(role.entry.model.as_deref(), |it| it.1)
+                .or(worker.model.as_deref()),
+            effort: role.entry.effort.as_deref(),
+            worker: &worker,
+            sandbox: Sandbox::new(level, &config, &settings, grounds)?.into(),
+            limits: &settings.limits,
+            log: config.locations.log_file(&format!("worker-{name}")),
+        };
+        // It may itself be what a hook asked for.
+        let mut config = role.narrow(config);
+        config.hooks.retain(|hook| !hook.asks_an_agent());
+
+        let mut session = Session::start(&assignment, config, Box::new(|_, _| Ok(()))).await?;
+        let outcome = async {
+            session.greet().await?;
+            work(&mut session).await
+        };
+        let outcome = outcome.await;
+        session.close().await;
+        let hint = "Run its command by hand, and check that it is logged in.";
+        outcome.map_err(|fault| {
+            Problem::new(Cause::Protocol, format!("the worker `{name}` {}", fault.reason), hint)
+        })
+    }
+}

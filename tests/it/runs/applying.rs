@@ -1,0 +1,105 @@
+//! From the user's working tree, and back into it.
+
+use serde_json::json;
+
+use crate::assert_contains;
+use crate::support::project::*;
+use crate::support::*;
+
+#[test]
+fn a_run_starts_from_uncommitted_work_and_apply_leaves_the_index_alone() {
+    let change = sh(
+        "cat notes.md draft.txt >copy.txt; rm draft.txt; printf '\\0\\377' >'ü bin'; ln -s copy.txt link; chmod +x notes.md; ls env.local",
+    );
+    let project = Project::new(json!([always(json!([solve(), change, done()]))]));
+    let staged = project.git("ls-files --stage");
+    project.task("ready");
+    assert_eq!(project.expect("applied", &["runs", "apply"])["verified"], true);
+
+    assert_eq!(project.read("project/link"), "Notes\nstaged\nunstaged\nnew\n");
+    assert_eq!(std::fs::read(project.path("project/ü bin")).unwrap(), [0, 255]);
+    assert!(
+        !project.path("project/draft.txt").exists() && project.path("project/env.local").exists()
+    );
+    assert_eq!(project.git("ls-files --stage"), staged);
+    assert_eq!(project.git("branch --format '%(refname:short)'"), "main\nother\n");
+    assert_contains!(project.run(&["runs", "apply"]).stderr, "is applied");
+}
+
+#[test]
+fn a_conflict_on_apply_changes_nothing() {
+    let mut project = Project::new(json!([always(json!([solve(), sh("echo a >a.txt"), done()]))]));
+    let run = project.task("ready");
+    project.write("project/answer.txt", "41\n");
+    project.accept_edits();
+    let refused = project.run(&["runs", "apply"]);
+    assert_eq!(refused.status, 1);
+    assert_contains!(refused.stderr, "conflicts with your own edits to answer.txt");
+    project.assert_untouched();
+    assert_eq!(project.on_branch(&run, "answer.txt"), "42\n");
+
+    project.git("checkout answer.txt && echo later >>notes.md && git commit -qam Later");
+    let applied = project.expect("applied", &["runs", "apply"]);
+    assert_eq!(
+        (project.read("project/answer.txt"), &applied["verified"]),
+        ("42\n".into(), &json!(false))
+    );
+    assert_contains!(project.read("project/notes.md"), "later");
+    assert_contains!(applied["reason"], "the two together were not checked");
+}
+
+#[test]
+fn apply_overwrites_no_ignored_file() {
+    for script in ["echo theirs >env.local", "mkdir env.local; touch env.local/inner"] {
+        let project = Project::new(json!([always(json!([
+            solve(),
+            sh(&format!("rm .gitignore; {script}")),
+            done()
+        ]))]));
+        assert_contains!(
+            project.expect("blocked", &["run", "-w", "task", "--apply", "Go"])["reason"],
+            "env.local"
+        );
+    }
+}
+
+#[test]
+fn a_commit_on_the_runs_branch_makes_its_review_stale() {
+    let project =
+        Project::new(json!([on_role("coder", json!([solve(), done()])), always(json!([done()]))]));
+    let run = project.expect("ready", &["run", "Fix answer.txt"]);
+    project.git(&format!("worktree add -q ../edit gateway/{} && cd ../edit && touch late && git add late && git commit -qm Late && git worktree remove .", id_of(&run)));
+    assert_contains!(project.run(&["runs", "apply"]).stderr, "has changed since it was reviewed");
+    project.expect("ready", &["runs", "resume"]);
+    assert_eq!(project.roles(), ["coder", "reviewer", "reviewer"]);
+    assert_contains!(project.prompts()[2], "b/late");
+    project.expect("applied", &["runs", "apply"]);
+    assert!(project.path("project/late").exists());
+}
+
+#[test]
+fn a_project_in_a_subfolder_is_worked_on_there() {
+    let mut project = Project::with(
+        json!([always(json!([sh("touch made"), done()]))]),
+        json!({"checks": ["test -f made -a -f Cargo.toml"]}),
+    );
+    project.write("project/app/Cargo.toml", "");
+    project.write("project/app/deep/x", "");
+    project.sandbox.working = "project/app/deep";
+    project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
+    assert!(project.path("project/app/made").exists());
+}
+
+#[test]
+fn clean_removes_only_what_runs_made_and_keeps_unapplied_work() {
+    let project = Project::new(json!([always(json!([solve(), done()]))]));
+    project
+        .git("worktree add -q --detach ../theirs && rm -r ../theirs && git branch gateway/theirs");
+    let ready = project.json(&["run", "-w", "task", "Go"]);
+    let applied = project.json(&["run", "-w", "task", "--apply", "Go"]);
+    assert_eq!(project.json(&["runs", "clean"])["cleaned"], json!([applied["id"]]));
+    assert_eq!(pluck(&project.json(&["runs"]), "id"), [id_of(&ready)]);
+    project.succeed(&["runs", "clean", "--all"]);
+    assert_eq!(project.git("branch --list 'gateway/*'"), "  gateway/theirs\n");
+    assert_eq!(project.git("worktree list").lines().count(), 2);
+}
