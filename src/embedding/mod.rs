@@ -10,7 +10,6 @@ mod store;
 
 use std::io;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -18,13 +17,11 @@ pub use fetch::{DOWNLOAD_BYTES, fetch};
 pub use helper::{HELPER_COMMAND, serve};
 pub use model::ModelFiles;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::config::Config;
-use crate::platform;
+use crate::platform::Helper;
 use crate::problem::{Cause, Problem, Result};
 use crate::sync::Lock;
 
@@ -104,10 +101,10 @@ impl Embedder {
 
 /// Owns one helper, and so a cancelled search cannot leave half an answer in its pipe.
 async fn attend(files: ModelFiles, store: PathBuf, mut queue: mpsc::Receiver<Job>) {
-    let mut helper = Helper::start(&files, store).map_err(|error| error.to_string());
+    let mut scorer = Scorer::start(&files, store).map_err(|error| error.to_string());
     while let Ok(Some(Job { request, answer })) = timeout(IDLE_TIME, queue.recv()).await {
-        let outcome = match &mut helper {
-            Ok(helper) => helper.ask(request).await.map_err(|error| error.to_string()).flatten(),
+        let outcome = match &mut scorer {
+            Ok(scorer) => scorer.ask(request).await.map_err(|error| error.to_string()).flatten(),
             Err(reason) => Err(reason.clone()),
         };
         let has_failed = outcome.is_err();
@@ -118,38 +115,34 @@ async fn attend(files: ModelFiles, store: PathBuf, mut queue: mpsc::Receiver<Job
     }
 }
 
-struct Helper {
-    _child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
+/// The gateway's end of the helper.
+struct Scorer {
+    helper: Helper,
+    /// Those that the helper has.
     documents: Weak<Vec<Document>>,
 }
 
-impl Helper {
+impl Scorer {
     fn start(files: &ModelFiles, store: PathBuf) -> io::Result<Self> {
-        let mut command = Command::new(platform::own_program());
-        command.arg(HELPER_COMMAND).args([&files.weights, &files.tokenizer, &store]);
-        // More threads gain little on texts this short, and would take cores from the user.
-        command.env("RTEN_NUM_THREADS", "1").kill_on_drop(true);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("they are piped");
-        Ok(Self { _child: child, input, output: BufReader::new(output), documents: Weak::new() })
+        let helper = Helper::start(|command| {
+            command.arg(HELPER_COMMAND).args([&files.weights, &files.tokenizer, &store]);
+            // More threads gain little on texts this short, and would take cores from the user.
+            command.env("RTEN_NUM_THREADS", "1")
+        })?;
+        Ok(Self { helper, documents: Weak::new() })
     }
 
     async fn ask(&mut self, mut request: Request) -> io::Result<Result<Vec<f32>, String>> {
         request.documents.take_if(|documents| Arc::as_ptr(documents) == self.documents.as_ptr());
         request.documents.iter().for_each(|documents| self.documents = Arc::downgrade(documents));
-        let mut line = serde_json::to_string(&request)? + "\n";
-        self.input.write_all(line.as_bytes()).await?;
-        line.clear();
-        self.output.read_line(&mut line).await?;
-        let mut bytes = match serde_json::from_str::<Heading>(&line) {
-            Ok(Ok(count)) => vec![0; count * size_of::<f32>()],
-            Ok(Err(reason)) => return Ok(Err(reason)),
-            Err(_) => return Ok(Err("its process ended".into())),
-        };
-        self.output.read_exact(&mut bytes).await?;
-        Ok(Ok(floats(&bytes)))
+        self.helper.send(request).await?;
+        Ok(match self.helper.receive::<Heading>().await {
+            Some(Ok(count)) => {
+                Ok(floats(&self.helper.receive_bytes(count * size_of::<f32>()).await?))
+            }
+            Some(Err(reason)) => Err(reason),
+            None => Err("its process ended".into()),
+        })
     }
 }
 

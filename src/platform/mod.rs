@@ -1,11 +1,13 @@
 //! Everything that differs between operating systems.
 
+mod helper;
 #[cfg(unix)]
 mod lifeline;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
+pub use helper::Helper;
 pub use os::*;
 use tokio::io::{AsyncRead, AsyncWrite};
 
