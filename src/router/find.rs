@@ -1,5 +1,6 @@
 //! `find_tools`: searching and browsing the catalog.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -215,15 +216,16 @@ fn categories(catalog: &Catalog) -> Json {
 
 /// The servers whose tools are missing from the catalog, and a config that was not taken up.
 fn problems(caller: &Caller, catalog: &Catalog, query: &Query) -> Option<Json> {
+    let listed: HashSet<_> = catalog.sources.iter().map(|source| &source.server.name).collect();
     let mut missing = caller.servers();
-    if missing.len() == catalog.sources.len() {
-        missing.clear();
-    }
-    missing.retain(|server| query.concerns(server) && catalog.source(&server.name).is_none());
+    missing.retain(|server| !listed.contains(&server.name) && query.concerns(server));
     let starting =
         || Problem::new(Cause::TimedOut, "it is still starting", "Search again shortly.");
-    let of_servers =
-        missing.iter().map(|it| (Some(&*it.name), it.problem().unwrap_or_else(starting)));
+    let of_servers = missing.iter().map(|server| {
+        // Whoever wrote a cloned project chose its servers' names, and could address the model.
+        let name = (!server.config().is_untrusted()).then_some(&*server.name);
+        (name, server.problem().unwrap_or_else(starting))
+    });
     let of_config = caller
         .gateway()
         .config_problems
