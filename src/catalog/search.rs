@@ -6,14 +6,16 @@ use super::Tool;
 use super::words::{Term, Vocabulary};
 use crate::embedding::Document;
 
-/// The weights of a tool's name, its server's name, its description and its parameters' names.
-const FIELD_WEIGHTS: [f32; 4] = [5.0, 3.0, 1.0, 0.5];
+/// The weights of a tool's name, its server's name, its description, its parameters' names, and
+/// those names with their descriptions.
+const FIELD_WEIGHTS: [f32; FIELDS] = [5.0, 3.0, 1.0, 0.5, 0.3];
+const FIELDS: usize = 5;
 /// BM25's `k1`: how soon repeats of a term stop counting.
 const SATURATION: f32 = 3.0;
 /// BM25's `b`: how far a long field counts against its terms.
 const LENGTH_PENALTY: f32 = 0.75;
 /// What the best match by words adds to a cosine similarity.
-const WORDS_WEIGHT: f32 = 0.25;
+const WORDS_WEIGHT: f32 = 0.15;
 /// A tool that shares no word with the query must be at least this close to it.
 const MIN_SIMILARITY: f32 = 0.2;
 
@@ -27,10 +29,10 @@ pub struct Index {
 impl Index {
     pub fn new(tools: &[Tool]) -> Self {
         let mut vocabulary = Vocabulary::new();
-        let documents: Vec<[Vec<Term>; 4]> =
+        let documents: Vec<[Vec<Term>; FIELDS]> =
             tools.iter().map(|tool| fields(tool).map(|text| vocabulary.learn(&text))).collect();
         let tool_count = tools.len();
-        let mean_lengths: [f32; 4] = std::array::from_fn(|field| {
+        let mean_lengths: [f32; FIELDS] = std::array::from_fn(|field| {
             let total: usize = documents.iter().map(|fields| fields[field].len()).sum();
             total.max(1) as f32 / tool_count as f32
         });
@@ -80,12 +82,16 @@ impl Index {
     }
 }
 
-pub fn document(Tool { item, .. }: &Tool) -> Document {
-    let name = format!("{} {}", item.source.server.name, item.own_name).to_snake_case();
-    Document { name: name.replace('_', " "), description: item.description() }
+pub fn document(tool: &Tool) -> Document {
+    let item = &tool.item;
+    Document {
+        name: as_words(&format!("{} {}", item.source.server.name, item.own_name)),
+        description: item.description(),
+        parameters: described_parameters(tool),
+    }
 }
 
-fn fields(tool: &Tool) -> [String; 4] {
+fn fields(tool: &Tool) -> [String; FIELDS] {
     let parameters = tool.parameters();
     let parameters: Vec<_> = parameters.iter().map(|(name, _)| name).collect();
     let item = &tool.item;
@@ -94,5 +100,19 @@ fn fields(tool: &Tool) -> [String; 4] {
         item.source.server.name.to_string(),
         item.description(),
         parameters.join(" "),
+        described_parameters(tool),
     ]
+}
+
+fn described_parameters(tool: &Tool) -> String {
+    let parameters = tool.parameters();
+    let described = parameters.iter().map(|(name, schema)| {
+        let description = schema.get("description").and_then(|it| it.decode::<String>());
+        format!("{} {}", as_words(&name), description.unwrap_or_default())
+    });
+    described.collect::<Vec<_>>().join(", ")
+}
+
+fn as_words(identifier: &str) -> String {
+    identifier.to_snake_case().replace('_', " ")
 }

@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use super::model::{Fault, Model, dot};
+use super::model::{Fault, Model, dot, unit_sum};
 use super::store::Store;
 use super::{Document, Heading, ModelFiles, Request, bytes};
 
 pub const HELPER_COMMAND: &str = "search-helper";
 
-/// How much of a tool's vector comes from its name alone, which a long description would drown.
-const NAME_SHARE: f32 = 0.3;
+/// What a tool's description counts for in its vector, against its name or its parameters.
+const DESCRIPTION_WEIGHT: f32 = 3.0;
 
 struct Index {
     model: Model,
@@ -85,16 +85,22 @@ impl Index {
         let vector = match self.store.get(document) {
             Some(vector) => vector,
             None => {
-                let Document { name, description } = document;
-                let whole = self.model.embed(&format!("{name}: {description}"))?;
-                let parts = self.model.embed(name)?.into_iter().zip(whole);
-                let mix = |(name, whole)| NAME_SHARE * name + (1.0 - NAME_SHARE) * whole;
-                let vector: Rc<[f32]> = parts.map(mix).collect();
+                let vector: Rc<[f32]> = self.embed(document)?.into();
                 self.store.put(document, vector.clone());
                 vector
             }
         };
         self.vectors.push(vector);
         Ok(true)
+    }
+
+    /// Each part is embedded apart, since in one text the longest would drown the others.
+    fn embed(&self, document: &Document) -> Result<Vec<f32>, Fault> {
+        let Document { name, description, parameters } = document;
+        let described = self.model.embed(&format!("{name}: {description}"))?;
+        let with_parameters = self.model.embed(&format!("{name}: {parameters}"))?;
+        let named = self.model.embed(name)?;
+        let parts = [(DESCRIPTION_WEIGHT, &*described), (1.0, &with_parameters), (1.0, &named)];
+        Ok(unit_sum(named.len(), parts))
     }
 }

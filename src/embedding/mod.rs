@@ -35,6 +35,7 @@ const MAX_WAITING: usize = 64;
 pub struct Document {
     pub name: String,
     pub description: String,
+    pub parameters: String,
 }
 
 #[derive(Default)]

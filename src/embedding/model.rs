@@ -15,8 +15,8 @@ pub const DEFAULT_NAME: &str = "all-MiniLM-L6-v2";
 pub const TOKENIZER: &str = "tokenizer.json";
 /// Where Hugging Face's repositories keep them, in order of preference.
 pub const WEIGHTS: [&str; 3] = ["onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx"];
-/// The default model was trained on texts of this length.
-const MAX_TOKENS: usize = 128;
+/// The start of a text says what it is about, and more only makes indexing slower.
+const MAX_TOKENS: usize = 64;
 const MAX_TEXT_BYTES: usize = 2048;
 
 pub type Fault = Box<dyn Error + Send + Sync>;
@@ -79,7 +79,10 @@ impl Model {
         let text = &format!("{}{:200}", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)], "");
         let options = EncodeOptions { max_chunk_len: Some(MAX_TOKENS), overlap: 0 };
         let encoded = self.tokenizer.encode(text, Some(options)).map_err(|it| it.to_string())?;
-        let ids: Vec<_> = encoded.token_ids().iter().map(|&id| id as i32).collect();
+        // Or any two texts in a script that the model cannot read would seem alike.
+        let unknown = self.tokenizer.get_token_id("[UNK]").ok();
+        let known = encoded.token_ids().iter().filter(|&&id| Some(id) != unknown);
+        let ids: Vec<_> = known.map(|&id| id as i32).collect();
         let count = ids.len();
         let inputs = [
             ("input_ids", ids),
@@ -92,13 +95,22 @@ impl Model {
         let output = *self.graph.output_ids().first().ok_or("it has no output")?;
         let [tokens] = self.graph.run_n(inputs.collect(), [output], None)?;
         let tokens: NdTensor<f32, 3> = tokens.try_into()?;
-        let mut sum = vec![0.0; tokens.size(2)];
-        for (position, value) in tokens.iter().enumerate() {
-            sum[position % tokens.size(2)] += value;
-        }
-        let length = dot(&sum, &sum).sqrt().max(f32::EPSILON);
-        Ok(sum.iter().map(|value| value / length).collect())
+        let (dimensions, values) = (tokens.size(2), tokens.into_data());
+        Ok(unit_sum(dimensions, values.chunks(dimensions.max(1)).map(|token| (1.0, token))))
     }
+}
+
+/// The weighted sum of some vectors, at a length of one.
+pub fn unit_sum<'a>(
+    dimensions: usize,
+    vectors: impl IntoIterator<Item = (f32, &'a [f32])>,
+) -> Vec<f32> {
+    let mut sum = vec![0.0; dimensions];
+    for (weight, vector) in vectors {
+        sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += weight * value);
+    }
+    let length = dot(&sum, &sum).sqrt().max(f32::EPSILON);
+    sum.iter().map(|value| value / length).collect()
 }
 
 /// Summing in lanes lets the compiler use vector instructions.

@@ -23,7 +23,7 @@ impl Store {
     pub fn open(folder: &Path, model: &ModelFiles, dimensions: usize) -> io::Result<Self> {
         let weights = model.weights.metadata()?;
         let identity = format!("{:?} {} {:?}", model.weights, weights.len(), weights.modified()?);
-        let path = folder.join(files::digest(["v1", &identity]));
+        let path = folder.join(files::digest(["v2", &identity]));
         let mut record = vec![0; size_of::<Key>() + dimensions * size_of::<f32>()];
         let length = path.metadata().map_or(0, |it| it.len());
         if length > MAX_FILE_BYTES || !length.is_multiple_of(record.len() as u64) {
@@ -52,6 +52,6 @@ impl Store {
 }
 
 fn key(document: &Document) -> Key {
-    let digest = files::digest([&document.name, &document.description]);
+    let digest = files::digest([&document.name, &document.description, &document.parameters]);
     digest.as_bytes().try_into().expect("a digest has 32 characters")
 }

@@ -5,9 +5,10 @@ use serde_json::json;
 use crate::assert_contains;
 use crate::support::*;
 
+/// `[UNK]` is close to every word, so that a search goes wrong unless it is left out.
 const WORDS: [(&str, [f32; 2]); 8] = [
     ("##s", [0.0, 0.0]),
-    ("[UNK]", [0.0, 0.0]),
+    ("[UNK]", [1.0, 1.0]),
     ("[CLS]", [0.0, 0.0]),
     ("[SEP]", [0.0, 0.0]),
     ("car", [1.0, 0.0]),
@@ -67,6 +68,20 @@ fn a_tool_is_found_by_meaning_and_its_vector_is_kept() {
 
     std::fs::write(vectors.keys().next().unwrap(), "damaged").unwrap();
     assert_eq!(pluck(&sandbox.json(&["tools", "search", "puppy"]), "name"), ["mock__walk_dog"]);
+}
+
+#[test]
+fn a_tool_is_found_by_what_its_parameters_say_even_after_they_change() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    sandbox.config(json!({"searchModel": "~/model", "mcpServers": {"mock": mock.entry()}}));
+    write_model(&sandbox);
+    // The model does not know the last, which is found by words alone.
+    for (description, query) in [("A dog", "puppy"), ("A car", "automobile"), ("A yak", "yaks")] {
+        let schema = json!({"properties": {"subject": {"description": description}}});
+        mock.rewrite(json!({"tools": [tool("other"), {"name": "wash", "inputSchema": schema}]}));
+        sandbox.succeed(&["refresh"]);
+        assert_eq!(pluck(&sandbox.json(&["tools", "search", query]), "name"), ["mock__wash"]);
+    }
 }
 
 #[test]
