@@ -1,9 +1,9 @@
-//! How often `find_tools` finds the right tool, and how quickly.
+//! How often `find_tools` finds the right tool, how quickly, and in how much memory.
 //!
 //! `cargo bench --bench search -- DATA [MODEL] [COPIES]`. `DATA` has `catalog.json`
 //! (`{"servers": [{"name", "tools"}]}`) and `queries.jsonl` (`{"query", "relevant":
 //! ["server/tool"], "group"?}`). `MODEL` is a model's folder, or `-` for none. `COPIES` mounts each
-//! server that many times, to see how time grows.
+//! server that many times, to see how time and memory grow.
 #![expect(clippy::print_stdout, reason = "the table is the product")]
 
 #[path = "relay/link.rs"]
@@ -26,6 +26,8 @@ struct Outcome {
     is_held_out: bool,
     /// Of the first relevant tool, from 1, if it is among the first 20.
     rank: Option<usize>,
+    first_took: Duration,
+    /// When it was asked again.
     took: Duration,
 }
 
@@ -51,9 +53,15 @@ fn main() {
     println!("`refresh` took {:.1?}.\n", began.elapsed());
 
     let mut child = gateway("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let outcomes = search(Link::stdio(&mut child), data);
+    let mut link = Link::stdio(&mut child);
+    let outcomes = search(&mut link, data);
+    println!("The first search took {:.1?}.", outcomes[0].first_took);
+    report_memory("The gateway", &child.id().to_string());
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", child.id())).unwrap();
+    children.split_whitespace().for_each(|pid| report_memory("Its helper", pid));
+    drop(link);
     child.wait().unwrap();
-    println!("| Queries | hit@1 | hit@5 | MRR | Median |\n|---|---:|---:|---:|---:|");
+    println!("\n| Queries | hit@1 | hit@5 | MRR | Median |\n|---|---:|---:|---:|---:|");
     for (name, half) in [("tuning", Some(false)), ("held out", Some(true)), ("all", None)] {
         report(
             name,
@@ -72,13 +80,15 @@ fn servers(data: &Path, home: &Path, copies: usize) -> Value {
         fs::write(&script, json!({"tools": server["tools"]}).to_string()).unwrap();
         let entry = json!({"command": std::env::current_exe().unwrap(), "args": [script]});
         for copy in 0..copies {
-            servers[name.to_owned() + &"-".repeat(copy)] = entry.clone();
+            // Names that differ in their words keep the copies from sharing vectors.
+            let suffix = if copy == 0 { String::new() } else { format!("-{copy}") };
+            servers[format!("{name}{suffix}")] = entry.clone();
         }
     }
     servers
 }
 
-fn search(mut link: Link, data: &Path) -> Vec<Outcome> {
+fn search(link: &mut Link, data: &Path) -> Vec<Outcome> {
     let mut request = |method: &str, params: Value| {
         let message =
             json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
@@ -100,7 +110,7 @@ fn search(mut link: Link, data: &Path) -> Vec<Outcome> {
             let arguments = json!({"query": query["query"], "limit": limit});
             request("tools/call", json!({"name": "find_tools", "arguments": arguments}))
         };
-        let ((reply, _), (_, took)) = (find(20), find(5));
+        let ((reply, first_took), (_, took)) = (find(20), find(5));
         let found: Value =
             serde_json::from_str(reply["result"]["content"][0]["text"].as_str().unwrap()).unwrap();
         let relevant = query["relevant"].as_array().unwrap();
@@ -110,9 +120,22 @@ fn search(mut link: Link, data: &Path) -> Vec<Outcome> {
         let rank = found["tools"].as_array().unwrap().iter().position(is_relevant).map(|at| at + 1);
         // Queries about the same thing stay in the same half.
         let (group, _) = groups.insert_full(query.get("group").unwrap_or(&query).to_string());
-        Outcome { is_held_out: group % 2 == 1, rank, took }
+        Outcome { is_held_out: group % 2 == 1, rank, first_took, took }
     });
     outcomes.collect()
+}
+
+fn report_memory(name: &str, pid: &str) {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let megabytes = |key| {
+        let size = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        size.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+    };
+    println!(
+        "{name} has {:.0} MB resident, and had {:.0} MB at most.",
+        megabytes("VmRSS:"),
+        megabytes("VmHWM:")
+    );
 }
 
 fn report(name: &str, mut outcomes: Vec<&Outcome>) {
