@@ -108,6 +108,9 @@ pub struct KnownWorker {
     /// Variables that name its temporary folder, if `TMPDIR` does not.
     #[serde(default)]
     pub temp_env: Vec<String>,
+    /// Variables that turn off its own sandbox, which cannot work inside one of ours.
+    #[serde(default)]
+    pub confined_env: IndexMap<String, String>,
     /// The option that chooses its model, if ACP cannot.
     pub model_option: Option<String>,
     /// As it is run here, it does not read `AGENTS.md` by itself.

@@ -1,6 +1,7 @@
 //! Everything that differs between operating systems.
 
 mod confine;
+mod helper;
 #[cfg(unix)]
 mod lifeline;
 #[cfg_attr(unix, path = "unix.rs")]
@@ -8,6 +9,7 @@ mod lifeline;
 mod os;
 
 pub use confine::run_confined;
+pub use helper::Helper;
 pub use os::*;
 use tokio::io::{AsyncRead, AsyncWrite};
 

@@ -15,6 +15,8 @@ use crate::wire::{Json, Object};
 
 /// Keys of `_meta` that the protocol reserves.
 pub mod meta {
+    /// Without it, Claude Code may hide a tool behind a search of its own.
+    pub const ALWAYS_LOAD: &str = "anthropic/alwaysLoad";
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
     pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";

@@ -10,7 +10,7 @@ use super::{Caller, load};
 use crate::catalog::{Item, refusal_by_config};
 use crate::config::{Config, Expose, ORCHESTRATOR};
 use crate::data::{CATEGORIES, ORCHESTRATOR_TOOLS, OTHER_CATEGORY};
-use crate::protocol::names;
+use crate::protocol::{meta, names};
 use crate::wire::Json;
 
 pub const FIND_TOOLS: &str = "find_tools";
@@ -124,9 +124,8 @@ fn one_text(name: &str) -> Value {
     json!({"type": "object", "properties": {name: {"type": "string"}}, "required": [name]})
 }
 
-/// Claude Code would otherwise hide a tool behind a search of its own.
 fn always_loaded(mut tool: Value) -> Json {
-    tool["_meta"] = json!({"anthropic/alwaysLoad": true});
+    tool["_meta"] = json!({meta::ALWAYS_LOAD: true});
     tool.into()
 }
 

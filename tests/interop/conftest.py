@@ -31,9 +31,21 @@ class World:
         self.started: list[subprocess.Popen[str]] = []
 
     def configure(self, servers: dict[str, Any], **settings: Any) -> None:
-        path = self.home / ".config/gateway/config.json"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"mcpServers": servers, **settings}))
+        write(self.home / ".config/gateway/config.json", {"mcpServers": servers, **settings})
+
+    def commit(self, files: dict[str, str]) -> None:
+        """Makes the project a repository with these files."""
+        for name, content in files.items():
+            write(self.project / name, content)
+        self.run("git", "init")
+        self.run("git", "add", "--all")
+        self.run("git", "-c", "user.name=user", "-c", "user.email=user", "commit", "-m", "Start")
+
+    def gateway(self, *args: Any) -> Any:
+        """What a command prints with `--json`, whether it succeeds or not."""
+        done = self.attempt(GATEWAY, *args, "--json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout)
 
     def attempt(self, *command: Any) -> subprocess.CompletedProcess[str]:
         options: dict[str, Any] = {
@@ -71,6 +83,11 @@ class World:
                     return port
             time.sleep(0.05)
         raise TimeoutError(words)
+
+
+def write(path: Path, content: Any) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 def free_port() -> int:

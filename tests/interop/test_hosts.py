@@ -4,26 +4,15 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from conftest import GATEWAY, HERE, NODE_PROGRAMS, World
+import agents
+from agents import CLAUDE, CODEX, GEMINI, OPENCODE
+from conftest import GATEWAY, HERE, NODE_PROGRAMS, World, write
 
-# Full paths, so that a host installed on this machine is never the one that runs.
-PINNED = HERE / "hosts/node_modules"
-CLAUDE = PINNED / "@anthropic-ai/claude-code-linux-x64/claude"
-CODEX = PINNED / ".bin/codex"
-GEMINI = PINNED / ".bin/gemini"
-OPENCODE = PINNED / "opencode-linux-x64/bin/opencode"
-KEY = "made-up-key"
 PROMPT = "Read the note."
-
-
-def write(path: Path, content: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
 
 
 def mount(world: World, host: str, *options: str) -> None:
@@ -39,28 +28,13 @@ def mount(world: World, host: str, *options: str) -> None:
 
 def claude_code(world: World, model: str) -> list[Any]:
     write(world.home / ".claude/settings.json", {"enabledMcpjsonServers": ["gateway"]})
-    world.env |= {
-        "ANTHROPIC_BASE_URL": model,
-        "ANTHROPIC_API_KEY": KEY,
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-    }
+    agents.set_up_claude(world, model)
     mount(world, "claude-code")
     return [CLAUDE, "--print", PROMPT, "--allowedTools", "mcp__gateway"]
 
 
 def codex(world: World, model: str) -> list[Any]:
-    settings = f"""\
-model = "scripted"
-model_provider = "local"
-check_for_update_on_startup = false
-analytics.enabled = false
-features.plugins = false
-
-[model_providers.local]
-name = "local"
-base_url = "{model}/v1"
-"""
-    write(world.home / ".codex/config.toml", settings)
+    agents.set_up_codex(world, model)
     mount(world, "codex", "--user")
     # Codex leaves a server that is not required out of the first request, unless it starts quickly.
     overrides = ["required=true", 'default_tools_approval_mode="approve"']
@@ -69,36 +43,16 @@ base_url = "{model}/v1"
 
 
 def gemini(world: World, model: str) -> list[Any]:
-    settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}},
-        "privacy": {"usageStatisticsEnabled": False},
-        "general": {"enableAutoUpdate": False},
-    }
-    write(world.home / ".gemini/settings.json", settings)
+    agents.set_up_gemini(world, model)
     write(world.home / ".gemini/trustedFolders.json", {str(world.project): "TRUST_FOLDER"})
     policy = '[[rule]]\nmcpName = "gateway"\ntoolName = "*"\ndecision = "allow"\npriority = 100\n'
     write(world.home / ".gemini/policies/gateway.toml", policy)
-    world.env |= {"GOOGLE_GEMINI_BASE_URL": model, "GEMINI_API_KEY": KEY}
     mount(world, "gemini")
     return [GEMINI, "--model", "gemini-2.5-flash", "--prompt", PROMPT]
 
 
 def opencode(world: World, model: str) -> list[Any]:
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{model}/v1", "apiKey": KEY},
-        "models": {"scripted": {"tool_call": True}},
-    }
-    settings = {
-        "model": "local/scripted",
-        "enabled_providers": ["local"],
-        "provider": {"local": provider},
-        "share": "disabled",
-        "agent": {"title": {"disable": True}},
-    }
-    write(world.project / "opencode.json", settings)
-    for feature in ["MODELS_FETCH", "AUTOUPDATE", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"]:
-        world.env[f"OPENCODE_DISABLE_{feature}"] = "1"
+    agents.set_up_opencode(world, model)
     mount(world, "opencode")
     return [OPENCODE, "run", "--pure", PROMPT]
 

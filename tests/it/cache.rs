@@ -46,7 +46,7 @@ fn with_a_warm_cache_only_a_call_starts_a_server() {
     assert!(description.len() <= 2048 && instructions.len() <= 2048);
     let all = sandbox.json(&["tools", "list"]);
     let categories = BTreeSet::from_iter(pluck(&all, "category"));
-    assert_eq!(categories.len(), subjects.len() + 1, "one is the built-in server's");
+    assert_eq!(categories.len(), subjects.len() + 2, "two are the built-in servers'");
     categories.iter().for_each(|category| assert_contains!(description, category));
 
     assert_eq!(
@@ -174,7 +174,7 @@ fn gateways_that_fill_one_cache_at_once_leave_it_whole() {
         (0..8).for_each(|_| drop(scope.spawn(|| sandbox.succeed(&["refresh"]))))
     });
     assert_eq!(listed(&sandbox), ["mock__echo", "mock__write"]);
-    assert_eq!((mock.launches().len(), sandbox.contents("home/.cache").len()), (8, 2));
+    assert_eq!((mock.launches().len(), sandbox.contents("home/.cache").len()), (8, 3));
 }
 
 #[test]

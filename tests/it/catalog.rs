@@ -56,7 +56,7 @@ fn a_missing_or_broken_optional_list_costs_no_tools() {
     assert_eq!(host.tool_names(), ["mock__echo", "mock__write"]);
     assert_eq!(
         pluck(&host.request("prompts/list", json!({}))["result"]["prompts"], "name"),
-        ["doctor", "mcp-status"]
+        ["doctor", "mcp-status", "build", "factory", "loop", "plan", "review", "task"]
     );
     assert_eq!(
         host.request("resources/templates/list", json!({}))["result"],
@@ -133,8 +133,8 @@ fn prompts_resources_and_templates_go_to_their_owners() {
     sandbox.servers(json!({"one": one.entry(), "two": two.entry()}));
     let mut host = sandbox.host();
     assert_eq!(
-        pluck(&host.request("prompts/list", json!({}))["result"]["prompts"], "name"),
-        ["one__greet", "two__greet", "doctor", "mcp-status"]
+        pluck(&host.request("prompts/list", json!({}))["result"]["prompts"], "name")[..3],
+        ["one__greet", "two__greet", "doctor"]
     );
     let prompt = host.request("prompts/get", json!({"name": "two__greet"}));
     assert_eq!(prompt["result"]["messages"][0]["content"]["text"], "two has greet");

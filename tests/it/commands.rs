@@ -48,7 +48,7 @@ fn tools_are_listed_searched_and_called_from_the_shell() {
     mock__git_commit  git        write        13  Records changes to the repository
     ");
     assert_eq!(
-        pluck(&sandbox.json(&["tools", "search", "record", "change"]), "name"),
+        servers_own(&sandbox.json(&["tools", "search", "record", "change"])),
         ["mock__git_commit"]
     );
     assert_eq!(pluck(&sandbox.json(&["tools", "list", "--category", "git"]), "server"), ["mock"]);

@@ -100,6 +100,6 @@ fn usage_sets_what_was_sent_against_the_whole_catalog() {
     mock      33290  ██████████████████████████████
 
     All the tools are about 33290 tokens, and so 33290 in 1 listing.
-    Lists and searches really sent 2324: 30966 saved.
+    Lists and searches really sent 2654: 30636 saved.
     ");
 }

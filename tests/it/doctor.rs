@@ -50,8 +50,12 @@ fn each_failure_is_explained_and_the_rest_go_on_working() {
     Gateway
       ✓ model    none, so search goes by words alone
                  → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
-      ✓ mount    lists 4 tools (2.12 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ mount    lists 6 tools (3.44 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search   find_tools found good__echo
+
+    Orchestrator
+      ✓ workers  none, so runs cannot start
+                 → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent under `orchestrator.workers`.
 
     Editors
       ✓ project  no editor's MCP file is here yet
@@ -89,8 +93,12 @@ fn a_healthy_set_up_passes_and_is_cached() {
     Gateway
       ✓ model      none, so search goes by words alone
                    → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
-      ✓ mount      lists 4 tools (2.06 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ mount      lists 6 tools (3.39 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search     find_tools found mock__echo
+
+    Orchestrator
+      ✓ workers    none, so runs cannot start
+                   → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent under `orchestrator.workers`.
 
     Editors
       ✓ .mcp.json  fresh: mounts the gateway for Claude Code

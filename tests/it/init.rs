@@ -113,8 +113,12 @@ fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
     Gateway
       ✓ model      none, so search goes by words alone
                    → `gateway refresh --fetch-model` fetches a local model (23.68 MB) with which search also goes by meaning.
-      ✓ mount      lists 4 tools (2.06 kB) for the servers' 2 (203 B) · [TIME]
+      ✓ mount      lists 6 tools (3.39 kB) for the servers' 2 (203 B) · [TIME]
       ✓ search     find_tools found mock__echo
+
+    Orchestrator
+      ✓ workers    none, so runs cannot start
+                   → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent under `orchestrator.workers`.
 
     Editors
       ! .mcp.json  fresh: mounts the gateway for Claude Code

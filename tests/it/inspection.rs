@@ -161,6 +161,6 @@ fn a_host_gets_the_same_through_the_built_in_server_and_its_prompts() {
         host.dispatch("gateway__restart", json!({"server": "mock"}));
         assert_ne!(pid_of(&host.call("echo", json!({}))), pid);
     }
-    sandbox.servers(json!({"mock": mock.entry(), "gateway": {"enabled": false}}));
+    sandbox.servers(json!({"mock": mock.entry(), "gateway": {"enabled": false}, "orchestrator": {"enabled": false}}));
     assert_eq!(pluck(&sandbox.json(&["tools", "list"]), "name"), ["mock__echo", "mock__write"]);
 }

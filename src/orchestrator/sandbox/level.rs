@@ -16,8 +16,8 @@ pub const CONFINE_COMMAND: &str = "confine-helper";
 pub const CONTAINERFILE: &str = include_str!("../../../launchers/Containerfile");
 const DEFAULT_IMAGE: &str = "gateway-worker";
 
-/// Everything is there to read, nothing to write, and no process outside can be seen.
-pub(super) const BUBBLEWRAP_BASE: &str = "--ro-bind / / --dev /dev --proc /proc \
+/// All but /tmp is there to read, nothing is there to write, and no process outside can be seen.
+pub(super) const BUBBLEWRAP_BASE: &str = "--ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
     --unshare-pid --unshare-ipc --die-with-parent --new-session --cap-drop ALL";
 
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 mod level;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -159,7 +159,7 @@ impl Sandbox {
         let label = format!("gateway.process={:.12}", protocol::unguessable());
         let mut words = match &self.level {
             Level::None => Vec::new(),
-            Level::Bubblewrap(bwrap) => self.bubblewrap(bwrap, &mounts),
+            Level::Bubblewrap(bwrap) => self.bubblewrap(bwrap, &program, &path, &mounts),
             Level::Landlock => landlock(&mounts),
             Level::Container { engine, image, args } => {
                 let own = self.container(engine, &program, &mounts, &label).into_iter();
@@ -181,9 +181,34 @@ impl Sandbox {
         Ok(Confined { group, level: self.level.clone(), label })
     }
 
-    fn bubblewrap(&self, program: &Path, mounts: &[Mount]) -> Vec<OsString> {
-        let mut words = vec![program.as_os_str()];
-        words.extend(level::BUBBLEWRAP_BASE.split(' ').map(std::ffi::OsStr::new));
+    fn bubblewrap(
+        &self,
+        bwrap: &Path,
+        program: &Program,
+        path: &Path,
+        mounts: &[Mount],
+    ) -> Vec<OsString> {
+        // Many programs insist on writing to /tmp. Its own has only what it is known to need of ours.
+        let args = program.args.iter().map(|arg| arg.expose().into());
+        let paths = mounts.iter().map(|it| it.0.clone()).chain([path.into()]).map(OsString::from);
+        let mentions = program
+            .environment(path)
+            .into_values()
+            .chain(args)
+            .chain(paths)
+            .collect::<Vec<_>>()
+            .join(OsStr::new(" "));
+        let mentions = mentions.to_string_lossy();
+        let entries =
+            fs::read_dir("/tmp").into_iter().flatten().flatten().map(|entry| entry.path());
+        let needed: Vec<_> =
+            entries.filter(|it| mentions.contains(&*it.to_string_lossy())).collect();
+
+        let mut words = vec![bwrap.as_os_str()];
+        words.extend(level::BUBBLEWRAP_BASE.split(' ').map(OsStr::new));
+        words.extend(
+            needed.iter().flat_map(|it| ["--ro-bind-try".as_ref(), it.as_os_str(), it.as_os_str()]),
+        );
         let mut sealing = Vec::new();
         for (path, access) in mounts {
             let path = path.as_os_str();

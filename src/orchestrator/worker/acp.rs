@@ -59,6 +59,8 @@ pub enum Update {
         id: String,
         output: String,
     },
+    /// Some agents announce a call before they have its input.
+    ToolInput(String),
     OpenTodos(usize),
     /// Each is for the conversation so far. Only some agents count tokens as they go.
     Spent {
@@ -288,6 +290,7 @@ impl From<SessionUpdate> for Update {
                     .or_else(|| serde_json::to_value(call.fields.content?).ok());
                 Self::ToolEnded { id: call.tool_call_id.to_string(), output: text(output) }
             }
+            SessionUpdate::ToolCallUpdate(call) => Self::ToolInput(text(call.fields.raw_input)),
             SessionUpdate::Plan(plan) => Self::OpenTodos(
                 plan.entries.iter().filter(|it| it.status != PlanEntryStatus::Completed).count(),
             ),

@@ -8,6 +8,7 @@ use crate::built_in::{Answer, Context, Service, text};
 use crate::config::orchestration::Form;
 use crate::config::{Redactor, WORKER};
 use crate::orchestrator::run::Report;
+use crate::protocol;
 use crate::sync::Lock;
 
 pub struct Desk {
@@ -25,7 +26,13 @@ impl Service for Desk {
             "Hands in your result. Call it once, last: nothing else that you say is read.";
         // Agents hide all but read-only tools in their planning modes.
         let annotations = ToolAnnotations::new().read_only(true);
-        vec![Tool::new("report", description, Report::schema(self.form)).annotate(annotations)]
+        let always_loaded =
+            JsonObject::from_iter([(protocol::meta::ALWAYS_LOAD.into(), true.into())]);
+        vec![
+            Tool::new("report", description, Report::schema(self.form))
+                .annotate(annotations)
+                .with_meta(always_loaded.into()),
+        ]
     }
 
     async fn call(&self, _: &str, arguments: JsonObject, _: &Context) -> Answer {

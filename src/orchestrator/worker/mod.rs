@@ -131,7 +131,8 @@ impl Errand<'_> {
         };
         let outcome = outcome.await;
         session.close().await;
-        let hint = "Run its command by hand, and check that it is logged in.";
+        let hint =
+            "Check its entry and its models, and that it works and is logged in when run by hand.";
         outcome.map_err(|fault| {
             Problem::new(Cause::Protocol, format!("the worker `{name}` {}", fault.reason), hint)
         })

@@ -61,6 +61,8 @@ pub struct Session<'a> {
     running_tools: HashSet<String>,
     /// Since its last tool call.
     said: String,
+    /// What it last ended a turn with.
+    last_words: String,
     pub open_todos: usize,
     pub most_todos: usize,
 }
@@ -87,6 +89,11 @@ impl<'a> Session<'a> {
                 name.clone(),
                 Some(sandbox.scratch().to_string_lossy().into_owned().into()),
             );
+        }
+        for (name, value) in
+            known.iter().flat_map(|it| &it.confined_env).filter(|_| !sandbox.level.is_none())
+        {
+            program.env.insert(name.clone(), Some(value.clone().into()));
         }
         worker.writable.iter().for_each(|folder| drop(fs::create_dir_all(folder)));
         let protected = config.paths(known.iter().flat_map(|it| &it.protected)).into_iter();
@@ -129,6 +136,7 @@ impl<'a> Session<'a> {
             keeps_totals: false,
             running_tools: HashSet::new(),
             said: String::new(),
+            last_words: String::new(),
             open_todos: 0,
             most_todos: 0,
         })
@@ -176,8 +184,11 @@ impl<'a> Session<'a> {
             .await?;
         self.is_in_turn = false;
         self.usage = self.usage + tokens.filter(|_| !self.keeps_totals).unwrap_or_default();
-        let said = self.said.clone();
+        let said = std::mem::take(&mut self.said);
         self.note("said", &said)?;
+        if !said.trim().is_empty() {
+            self.last_words = said;
+        }
         limit
             .filter(|_| self.report().is_none())
             .map_or(Ok(()), |reason| Err(Fault::lasting(reason)))
@@ -200,7 +211,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn missing_report(&self) -> String {
-        match self.assignment.worker.redactor.redact(self.said.trim()) {
+        match self.assignment.worker.redactor.redact(self.last_words.trim()) {
             _ if !self.door.was_used() => {
                 "gave no report, and never connected to the gateway's MCP server".into()
             }
@@ -269,6 +280,7 @@ impl<'a> Session<'a> {
                 self.running_tools.remove(&id);
                 self.note("result", &output)?;
             }
+            Update::ToolInput(input) => self.note("input", &input)?,
             Update::OpenTodos(open) => {
                 (self.open_todos, self.most_todos) = (open, self.most_todos.max(open))
             }
@@ -291,6 +303,6 @@ impl<'a> Session<'a> {
 
     fn note(&mut self, kind: &'static str, text: &str) -> Result<(), Fault> {
         let text = &self.assignment.worker.redactor.redact(text.trim());
-        (self.observer)(self.usage, (!text.is_empty()).then_some(News { kind, text }))
+        (self.observer)(self.usage, (!matches!(&**text, "" | "{}")).then_some(News { kind, text }))
     }
 }

@@ -2,7 +2,8 @@
 
 Usage: model.py PORT QUERY ARGUMENTS TRANSCRIPT. Each tool result that a host sends for the first
 time is appended to TRANSCRIPT, as a line of JSON. With the QUERY `load:CATEGORY` it loads that
-category, and reads a file with the tool that the host then lists.
+category, and reads a file with the tool that the host then lists. With the QUERY `roles` it plays
+a run's workers: ARGUMENTS gives each role's calls, as the end of a tool's name and its arguments.
 """
 
 import json
@@ -45,11 +46,17 @@ def text(value: Any) -> str:
 def decide(request: Json, results: list[Any]) -> Call | None:
     """Uses only what the host has sent: its names for the tools, and the search's reply."""
     with Path(TRANSCRIPT).open("a") as transcript:
-        for result in results[len(seen) :]:
+        for result in results[-1:] if QUERY == "roles" else results[len(seen) :]:
             seen.append(text(result))
             print(json.dumps(seen[-1]), file=transcript)
     names = [it["name"] for it in objects(request.get("tools")) if isinstance(it.get("name"), str)]
-    if category := QUERY.partition("load:")[2]:
+    if QUERY == "roles":
+        role = re.search(r"# Role: ([\w-]+)", json.dumps(request))
+        left = json.loads(ARGUMENTS)[role[1]][len(results) :] if role else []
+        if not left:
+            return None
+        wanted, arguments = left[0]
+    elif category := QUERY.partition("load:")[2]:
         steps = [
             ("load_category", {"category": category}),
             ("__read_text_file", json.loads(ARGUMENTS)),
@@ -63,8 +70,8 @@ def decide(request: Json, results: list[Any]) -> Call | None:
         wanted, arguments = "call_tool", {"tool": hit[1], "arguments": json.loads(ARGUMENTS)}
     else:
         return None
-    calls = (Call(f"call_{len(results)}", it, arguments) for it in names if it.endswith(wanted))
-    return next(calls, None)
+    name = min((it for it in names if it.endswith(wanted)), key=len, default=None)
+    return Call(f"call_{len(results)}", name, arguments) if name else None
 
 
 def anthropic(request: Json) -> list[Json]:
@@ -97,6 +104,7 @@ def chat_completions(request: Json) -> list[Json]:
     return [
         {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]},
         {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls" if call else "stop"}]},
+        {"choices": [], "usage": {"prompt_tokens": 90, "completion_tokens": 10}},
     ]
 
 
@@ -136,6 +144,9 @@ APIS: dict[str, Callable[[Json], list[Json]]] = {
 
 
 class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_: Any) -> None:
+        pass
+
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         path = self.path.partition("?")[0]

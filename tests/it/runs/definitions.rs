@@ -100,7 +100,7 @@ fn doctor_names_each_mistake_and_the_rest_still_works() {
                         → Did you mean `mock`?
           ✓ mock        opens a session · [TIME]
           ✗ mock lorge  the worker `mock` cannot use the model `lorge`: Did you mean `large`?
-                        → Run its command by hand, and check that it is logged in.
+                        → Check its entry and its models, and that it works and is logged in when run by hand.
         ");
     });
     project.task("ready");

@@ -13,7 +13,7 @@ use crate::support::*;
 const DEADLY_GIT: &str = r#"#!/bin/sh
 case $(ps -o args= -p $PPID) in *run-helper*) ;; *) exec /usr/bin/git "$@" ;; esac
 echo >>"$HOME/calls-$PPID"
-[ $(wc -l <"$HOME/calls-$PPID") -eq $(cat "$HOME/fatal") ] || exec /usr/bin/git "$@"
+[ $(wc -l <"$HOME/calls-$PPID") -ge $(cat "$HOME/fatal") ] || exec /usr/bin/git "$@"
 [ $(($(cat "$HOME/fatal") % 2)) = 0 ] || /usr/bin/git "$@"
 kill -9 $PPID
 "#;
@@ -39,9 +39,10 @@ fn a_run_that_is_killed_at_every_step_repeats_nothing_that_was_finished() {
         ]),
         json!({}),
     );
-    // It has the engine call git after the last step too.
+    // No call of git follows the last step.
+    let last = "test -e killed || { touch killed; kill -9 $PPID; }";
     project.configure(
-        json!({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}}),
+        json!({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": last}]}]}}),
         json!({}),
     );
     project.write_program("bin/git", DEADLY_GIT);
@@ -75,7 +76,7 @@ fn a_run_that_is_killed_at_every_step_repeats_nothing_that_was_finished() {
         "it died with these many workers finished: {deaths:?}"
     );
     assert_eq!([project.on_branch(&run, "a"), project.on_branch(&run, "b")], ["a\n", "b\n"]);
-    project.write("home/fatal", "0");
+    project.write("home/fatal", "999");
     assert_eq!(project.expect("applied", &["runs", "apply"])["verified"], true);
 }
 

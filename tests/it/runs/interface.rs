@@ -110,33 +110,31 @@ fn a_run_in_the_shell() {
         ]),
         json!({"isolation": "none"}),
     );
-    insta::with_settings!({filters => vec![(r"\b[0-9a-f]{7,8}\b", "[ID]")]}, {
-        assert_transcript!(project, ["run", "Fix", "the", "failing", "test"], @"
-        exit 0
+    assert_transcript!(project, ["run", "Fix", "the", "failing", "test"], @"
+    exit 0
 
-        ready: the checks pass
+    ready: the checks pass
 
-        Set the answer.
+    Set the answer.
 
-         answer.txt | 2 +-
-         1 file changed, 1 insertion(+), 1 deletion(-)
+     answer.txt | 2 +-
+     1 file changed, 1 insertion(+), 1 deletion(-)
 
-        ! minor, answer.txt: No unit�[2J
-        On gateway/089c737e · 1,200 tokens · 80% cached · $0.250
-        → `gateway runs show 089c737e --view diff` shows it, and `gateway runs apply 089c737e` takes it.
-        --- stderr
-        Run 089c737e · build · isolation: none
-          - route           the size of the change is plain
-          - explore         there is nothing to find out first
-          - plan            the change is small and clear
-          ✓ implement       Did it. · mock · [TIME]
-          ✗ checks          the check `sh tests/answer.sh` exited with status 1 · [TIME]
-          ✓ implement       Set the answer. · mock · [TIME] · 1,200 tokens · 80% cached · context 15% · $0.250
-          ✓ checks          sh tests/answer.sh · [TIME]
-          ✓ review          Sound. · mock · [TIME]
-          ✓ verify          tree cfe4351 is the one that passed
-        ");
-    });
+    ! minor, answer.txt: No unit�[2J
+    On gateway/[ID] · 1,200 tokens · 80% cached · $0.250
+    → `gateway runs show [ID] --view diff` shows it, and `gateway runs apply [ID]` takes it.
+    --- stderr
+    Run [ID] · build · isolation: none
+      - route           the size of the change is plain
+      - explore         there is nothing to find out first
+      - plan            the change is small and clear
+      ✓ implement       Did it. · mock · [TIME]
+      ✗ checks          the check `sh tests/answer.sh` exited with status 1 · [TIME]
+      ✓ implement       Set the answer. · mock · [TIME] · 1,200 tokens · 80% cached · context 15% · $0.250
+      ✓ checks          sh tests/answer.sh · [TIME]
+      ✓ review          Sound. · mock · [TIME]
+      ✓ verify          tree [ID] is the one that passed
+    ");
     assert_contains!(
         project.succeed(&["runs", "show", "--view", "log"]),
         "── checks: check\n$ sh tests/answer.sh\nexpected 42, got 0"

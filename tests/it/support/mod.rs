@@ -130,6 +130,6 @@ pub fn assert_own_replies(hosts: &mut [Host]) {
             host.expect("notifications/progress")["params"],
             json!({"progressToken": 1, "progress": position})
         );
-        assert!(host.unread.is_empty());
+        assert!(host.unread.is_empty(), "{:?}", host.unread);
     }
 }

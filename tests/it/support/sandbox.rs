@@ -190,6 +190,7 @@ macro_rules! assert_transcript {
     ($sandbox:expr, $args:expr, @$snapshot:literal) => {
         insta::with_settings!({filters => vec![
             (r"(· |in )[\d.]+ m?s\b", "${1}[TIME]"),
+            (r"(Run |tree |gateway/|runs \w+ )[0-9a-f]{7,8}\b", "${1}[ID]"),
             (r"127\.0\.0\.1:\d+", "[ADDRESS]"),
         ]}, { insta::assert_snapshot!($sandbox.transcript(&$args), @$snapshot) })
     };

@@ -1,0 +1,122 @@
+//! What the orchestrator itself costs, with a worker that answers at once.
+//!
+//! `cargo bench --bench runs`. Each figure is the median of several runs of `gateway run`.
+#![expect(clippy::print_stdout, reason = "the table is the product")]
+
+#[path = "../tests/mock/main.rs"]
+mod mock;
+
+use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const MORE_STEPS: u32 = 10;
+const SLICE_MILLISECONDS: [u64; 3] = [1000, 1500, 2000];
+
+struct Project {
+    home: TempDir,
+    rounds: usize,
+}
+
+fn main() {
+    if std::env::args().any(|arg| arg.ends_with(".mock")) {
+        return mock::main();
+    }
+    println!(
+        "| Files | Isolation | A task and its check | Each further worker | Each further check | Three slices of 1, 1.5 and 2 s |"
+    );
+    println!("|---:|---|---:|---:|---:|---:|");
+    for (files, rounds) in [(20, 7), (50_000, 3)] {
+        let project = Project::new(files, rounds);
+        let (work, check) = (json!({"kind": "agent"}), json!({"kind": "check"}));
+        let times = |steps: &[&Value], more| {
+            (0..=more).flat_map(|_| steps).map(|&it| it.clone()).collect::<Vec<_>>()
+        };
+        let (task, isolation) = project.time(times(&[&work, &check], 0), &[]);
+        let workers =
+            project.time([times(&[&work], MORE_STEPS), vec![check.clone()]].concat(), &[]).0;
+        let pairs = project.time(times(&[&work, &check], MORE_STEPS), &[]).0;
+        let slices =
+            vec![json!({"kind": "agent", "each": "slice"}), json!({"kind": "merge", "back": "0"})];
+        let slices = project.time(slices, &["--plan", "../plan.json"]).0;
+        let each = |more: Duration, less| more.saturating_sub(less) / MORE_STEPS;
+        let cells = [task, each(workers, task), each(pairs, workers), slices]
+            .map(|it| format!("{} ms", it.as_millis()));
+        println!("| {files} | {isolation} | {} |", cells.join(" | "));
+    }
+}
+
+impl Project {
+    fn new(files: usize, rounds: usize) -> Self {
+        let project = Self { home: tempfile::tempdir().unwrap(), rounds };
+        for number in 0..files {
+            project.write(
+                &format!("project/{}/{number}.txt", number / 100),
+                &format!("File {number}\n").repeat(40),
+            );
+        }
+        let commit = "git init -q && git add -A && git -c gc.auto=0 -c user.name=a -c user.email=a commit -qm Start && git gc -q";
+        assert!(project.command("sh").args(["-c", commit]).status().unwrap().success());
+
+        let report = json!({"report": {"status": "done", "summary": "Done."}});
+        let of_slice = |time| json!({"when": [format!("other workers'.\n\n### {time}:")], "do": [{"sleep": time}, {"sh": format!("echo >{time}")}, report]});
+        let rules = SLICE_MILLISECONDS
+            .map(of_slice)
+            .into_iter()
+            .chain([json!({"do": [{"sh": "echo >>log"}, report]})]);
+        project.write("agent.mock", &json!({"agent": Value::from_iter(rules)}).to_string());
+        let slice = |time: u64| json!({"id": time.to_string(), "objective": "x", "files": [time.to_string()], "steps": ["x"], "verification": ["x"]});
+        project.write(
+            "plan.json",
+            &json!({"track": "feature", "objective": "x", "slices": SLICE_MILLISECONDS.map(slice)})
+                .to_string(),
+        );
+        let worker = json!({"command": std::env::current_exe().unwrap(), "args": [project.home.path().join("agent.mock")]});
+        let config = json!({"mcpServers": {}, "orchestrator": {"workers": {"mock": worker}, "checks": ["true"]}});
+        project.write(".config/gateway/config.json", &config.to_string());
+        project
+    }
+
+    /// Also gives the isolation that was in force.
+    fn time(&self, mut steps: Vec<Value>, options: &[&str]) -> (Duration, String) {
+        steps
+            .iter_mut()
+            .enumerate()
+            .for_each(|(number, step)| step["id"] = number.to_string().into());
+        self.write(".config/gateway/workflows/bench.json", &json!({"steps": steps}).to_string());
+        let run = |_| {
+            let began = Instant::now();
+            let mut command = self.command(env!("CARGO_BIN_EXE_gateway"));
+            let output = command
+                .args(["run", "--json", "--workflow", "bench", "Go"])
+                .args(options)
+                .output()
+                .unwrap();
+            let (took, result) = (
+                began.elapsed(),
+                serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default(),
+            );
+            assert_eq!(result["state"], "ready", "{}", String::from_utf8_lossy(&output.stderr));
+            (took, result["isolation"].as_str().unwrap().to_owned())
+        };
+        let mut samples: Vec<_> = (0..self.rounds).map(run).collect();
+        samples.sort();
+        samples.swap_remove(self.rounds / 2)
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("HOME", self.home.path()).env("PATH", "/usr/bin:/bin");
+        command.current_dir(self.home.path().join("project"));
+        command
+    }
+
+    fn write(&self, relative: &str, content: &str) {
+        let path = self.home.path().join(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+}
