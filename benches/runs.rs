@@ -5,19 +5,19 @@
 
 #[path = "../tests/mock/main.rs"]
 mod mock;
+mod workbench;
 
-use std::fs;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use self::workbench::Workbench;
 
 const MORE_STEPS: u32 = 10;
 const SLICE_MILLISECONDS: [u64; 3] = [1000, 1500, 2000];
 
 struct Project {
-    home: TempDir,
+    bench: Workbench,
     rounds: usize,
 }
 
@@ -51,33 +51,23 @@ fn main() {
 
 impl Project {
     fn new(files: usize, rounds: usize) -> Self {
-        let project = Self { home: tempfile::tempdir().unwrap(), rounds };
-        for number in 0..files {
-            project.write(
-                &format!("project/{}/{number}.txt", number / 100),
-                &format!("File {number}\n").repeat(40),
-            );
-        }
-        let commit = "git init -q && git add -A && git -c gc.auto=0 -c user.name=a -c user.email=a commit -qm Start && git gc -q";
-        assert!(project.command("sh").args(["-c", commit]).status().unwrap().success());
-
+        let bench = Workbench::new(files, 20);
         let report = json!({"report": {"status": "done", "summary": "Done."}});
         let of_slice = |time| json!({"when": [format!("other workers'.\n\n### {time}:")], "do": [{"sleep": time}, {"sh": format!("echo >{time}")}, report]});
         let rules = SLICE_MILLISECONDS
             .map(of_slice)
             .into_iter()
             .chain([json!({"do": [{"sh": "echo >>log"}, report]})]);
-        project.write("agent.mock", &json!({"agent": Value::from_iter(rules)}).to_string());
+        bench.write("agent.mock", &json!({"agent": Value::from_iter(rules)}).to_string());
         let slice = |time: u64| json!({"id": time.to_string(), "objective": "x", "files": [time.to_string()], "steps": ["x"], "verification": ["x"]});
-        project.write(
+        bench.write(
             "plan.json",
             &json!({"track": "feature", "objective": "x", "slices": SLICE_MILLISECONDS.map(slice)})
                 .to_string(),
         );
-        let worker = json!({"command": std::env::current_exe().unwrap(), "args": [project.home.path().join("agent.mock")]});
-        let config = json!({"mcpServers": {}, "orchestrator": {"workers": {"mock": worker}, "checks": ["true"]}});
-        project.write(".config/gateway/config.json", &config.to_string());
-        project
+        let worker = json!({"command": std::env::current_exe().unwrap(), "args": [bench.path("agent.mock")]});
+        bench.configure(json!({"workers": {"mock": worker}}));
+        Self { bench, rounds }
     }
 
     /// Also gives the isolation that was in force.
@@ -86,12 +76,13 @@ impl Project {
             .iter_mut()
             .enumerate()
             .for_each(|(number, step)| step["id"] = number.to_string().into());
-        self.write(".config/gateway/workflows/bench.json", &json!({"steps": steps}).to_string());
+        self.bench
+            .write(".config/gateway/workflows/bench.json", &json!({"steps": steps}).to_string());
         let run = |_| {
             let began = Instant::now();
-            let mut command = self.command(env!("CARGO_BIN_EXE_gateway"));
-            let output = command
-                .args(["run", "--json", "--workflow", "bench", "Go"])
+            let output = self
+                .bench
+                .gateway(&["run", "--json", "--workflow", "bench", "Go"])
                 .args(options)
                 .output()
                 .unwrap();
@@ -105,18 +96,5 @@ impl Project {
         let mut samples: Vec<_> = (0..self.rounds).map(run).collect();
         samples.sort();
         samples.swap_remove(self.rounds / 2)
-    }
-
-    fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.home.path()).env("PATH", "/usr/bin:/bin");
-        command.current_dir(self.home.path().join("project"));
-        command
-    }
-
-    fn write(&self, relative: &str, content: &str) {
-        let path = self.home.path().join(relative);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
     }
 }

@@ -24,6 +24,12 @@ pub static WORKERS: Folder<KnownWorker> =
 pub static ORCHESTRATOR_TOOLS: Folder<Value> =
     LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/registry/tools")));
 
+pub static PROVIDERS: LazyLock<IndexMap<String, KnownProvider>> =
+    LazyLock::new(|| parse("providers", include_bytes!("../registry/agent/providers.json")));
+
+/// What every worker is told first.
+pub const CONDUCT: &str = include_str!("../registry/conduct.md");
+
 pub static CATEGORIES: LazyLock<IndexMap<String, Category>> =
     LazyLock::new(|| parse("categories", include_bytes!("../registry/categories.json")));
 
@@ -111,11 +117,26 @@ pub struct KnownWorker {
     /// Variables that turn off its own sandbox, which cannot work inside one of ours.
     #[serde(default)]
     pub confined_env: IndexMap<String, String>,
+    /// Variables that take away all of its own tools.
+    #[serde(default)]
+    pub strict_env: IndexMap<String, String>,
     /// The option that chooses its model, if ACP cannot.
     pub model_option: Option<String>,
     /// As it is run here, it does not read `AGENTS.md` by itself.
     #[serde(default)]
     pub needs_instructions: bool,
+}
+
+/// A model API that the built-in agent speaks.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct KnownProvider {
+    /// The wire format, by genai's name for it.
+    pub api: String,
+    pub base_url: String,
+    /// The variable that usually holds its key.
+    pub key: Option<String>,
+    pub context_window: u64,
 }
 
 /// How one runtime runs a package.

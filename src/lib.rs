@@ -5,6 +5,7 @@
 
 pub mod cli;
 
+mod agent;
 mod orchestrator;
 
 mod built_in;

@@ -7,8 +7,10 @@ use std::sync::Arc;
 pub use inspector::Inspector;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
-    GetPromptResponse, GetPromptResult, JsonObject, ListPromptsResult, ListToolsResult,
-    PaginatedRequestParams, Prompt, PromptMessage, Role, ServerCapabilities, ServerConfig, Tool,
+    GetPromptResponse, GetPromptResult, JsonObject, ListPromptsResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, Prompt, PromptMessage, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, Resource, ResourceContents, Role, ServerCapabilities,
+    ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -24,6 +26,7 @@ pub type Answer = Result<Vec<ContentBlock>, String>;
 /// What differs between the built-in servers.
 pub trait Service: Send + Sync + 'static {
     const NAME: &str;
+    const HAS_RESOURCES: bool = false;
 
     fn tools(&self) -> Vec<Tool>;
 
@@ -45,6 +48,14 @@ pub trait Service: Send + Sync + 'static {
         _arguments: JsonObject,
     ) -> impl Future<Output = Option<String>> + Send {
         async { None }
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        Vec::new()
+    }
+
+    fn resource(&self, _uri: &str) -> Option<String> {
+        None
     }
 }
 
@@ -69,7 +80,9 @@ struct Handler<S>(Arc<S>);
 impl<S: Service> ServerHandler for Handler<S> {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
-        ServerConfig::new(capabilities.enable_prompts().build())
+        let mut capabilities = capabilities.enable_prompts().build();
+        capabilities.resources = S::HAS_RESOURCES.then(Default::default);
+        ServerConfig::new(capabilities)
     }
 
     async fn list_tools(
@@ -103,6 +116,26 @@ impl<S: Service> ServerHandler for Handler<S> {
         _: Context,
     ) -> Result<ListPromptsResult, ErrorData> {
         Ok(ListPromptsResult::with_all_items(self.0.prompts()))
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::with_all_items(self.0.resources()))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let text = self
+            .0
+            .resource(&request.uri)
+            .ok_or_else(|| ErrorData::resource_not_found("Unknown resource", None))?;
+        Ok(ReadResourceResult::new(vec![ResourceContents::text(text, request.uri)]).into())
     }
 
     async fn get_prompt(

@@ -14,11 +14,12 @@ use std::sync::{Arc, OnceLock};
 pub use names::{Directory, Item, Lookup};
 pub use policy::refusal_by_config;
 pub use resources::Resources;
+pub use search::Index as TextIndex;
 pub use tool::Tool;
 
 pub use crate::protocol::names::could_name;
 
-use crate::config::{Config, ORCHESTRATOR, Profile, ServerConfig};
+use crate::config::{Config, ORCHESTRATOR, Profile, ServerConfig, WORKER};
 use crate::embedding::Document;
 use crate::protocol::ListKind;
 use crate::upstream::{Schemas, Server};
@@ -106,7 +107,9 @@ impl Catalog {
         };
         self.prompts.get_or_init(|| {
             let prompts = items(self.whole_sources(), ListKind::Prompts).filter(|prompt| {
-                !prompt.source.config.is_built_in()
+                let server = &prompt.source.config;
+                !server.is_built_in()
+                    || server.name == WORKER
                     || self.tool_behind(prompt).is_some_and(|tool| tool.refusal.is_none())
             });
             Directory::new(prompts.map(unprefixed))

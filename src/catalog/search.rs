@@ -3,7 +3,7 @@
 use heck::ToSnakeCase;
 
 use super::Tool;
-use super::words::{Term, Vocabulary};
+use super::words::Vocabulary;
 use crate::embedding::Document;
 
 /// The weights of a tool's name, its server's name, its description, its parameters' names, and
@@ -27,11 +27,20 @@ pub struct Index {
 }
 
 impl Index {
-    pub fn new(tools: &[Tool]) -> Self {
+    pub(super) fn new(tools: &[Tool]) -> Self {
+        Self::of_fields(tools.iter().map(fields))
+    }
+
+    /// For things other than tools, each of which is taken as a description.
+    pub fn of_texts<'a>(texts: impl Iterator<Item = &'a str>) -> Self {
+        Self::of_fields(texts.map(|text| ["", "", text, "", ""].map(String::from)))
+    }
+
+    fn of_fields(documents: impl Iterator<Item = [String; FIELDS]>) -> Self {
         let mut vocabulary = Vocabulary::new();
-        let documents: Vec<[Vec<Term>; FIELDS]> =
-            tools.iter().map(|tool| fields(tool).map(|text| vocabulary.learn(&text))).collect();
-        let tool_count = tools.len();
+        let documents: Vec<_> =
+            documents.map(|fields| fields.map(|text| vocabulary.learn(&text))).collect();
+        let tool_count = documents.len();
         let mean_lengths: [f32; FIELDS] = std::array::from_fn(|field| {
             let total: usize = documents.iter().map(|fields| fields[field].len()).sum();
             total.max(1) as f32 / tool_count as f32

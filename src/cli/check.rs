@@ -96,10 +96,13 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     async fn commands(&mut self, stage: Stage) {
-        let mut printed = String::new();
+        let (mut printed, paths) =
+            (String::new(), self.pipeline.search_paths(self.folder, self.folder));
+        let env: Vec<_> =
+            paths.iter().map(|(name, value)| (name.as_str(), value.as_ref())).collect();
         for command in self.pipeline.commands(stage) {
             let (progress, began) = (Progress::start(output::inert(command)), Instant::now());
-            let output = shell::run(command, self.folder, &[], b"", self.limit).await;
+            let output = shell::run(command, self.folder, &env, b"", self.limit).await;
             drop(progress);
             let outcome = output.and_then(|output| {
                 printed.extend([&*output.stdout, &output.stderr]);

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod add;
+mod agent;
 mod changes;
 mod check;
 mod config;
@@ -11,6 +12,7 @@ mod import;
 mod init;
 mod login;
 mod logs;
+mod memory;
 mod model;
 mod output;
 mod probe;
@@ -98,6 +100,13 @@ enum Command {
     },
     /// Run the project's checks as a run would
     Check(check::Args),
+    /// Show, search and tidy what is remembered of the project
+    Memory {
+        #[command(subcommand)]
+        command: Option<memory::Command>,
+    },
+    /// Be a coding agent that speaks ACP on stdio; runs and editors start this
+    Agent(agent::Args),
     /// List, search and call tools from the shell
     Tools(tools::Args),
     /// Launch servers and rebuild their cached schemas
@@ -226,6 +235,8 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Run(args) => Box::pin(runs::start(&context, args)).await,
         Command::Runs { command } => Box::pin(runs::run(&context, command)).await,
         Command::Check(args) => Box::pin(check::run(&context, args)).await,
+        Command::Memory { command } => Box::pin(memory::run(&context, command)).await,
+        Command::Agent(args) => Box::pin(agent::run(&context, args)).await,
         Command::Import(args) => import::run(&context, &args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

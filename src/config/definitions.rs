@@ -1,5 +1,6 @@
-//! The files beside a config that define roles and workflows.
+//! The files beside a config that define roles, workflows, rules and skills.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,8 @@ use crate::problem::{Problem, Result};
 pub enum Kind {
     Role,
     Workflow,
+    Rule,
+    Skill,
 }
 
 #[derive(Clone)]
@@ -22,48 +25,70 @@ pub struct Definition {
     /// In lower case.
     pub name: String,
     pub path: PathBuf,
-    pub text: String,
+    pub text: Result<String>,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Role, Self::Workflow];
+    pub const ALL: [Self; 4] = [Self::Role, Self::Workflow, Self::Rule, Self::Skill];
 
     pub fn folder(self) -> &'static str {
         match self {
             Self::Role => "roles",
             Self::Workflow => "workflows",
+            Self::Rule => "rules",
+            Self::Skill => "skills",
         }
     }
 
     /// The definitions of this kind in a folder, by name.
-    pub fn read_all(self, folder: &Path) -> impl Iterator<Item = Result<Definition>> + use<> {
-        let files = fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut paths: Vec<_> = files.map(|file| file.path()).collect();
-        paths.sort();
+    pub fn read_all(self, folder: &Path) -> impl Iterator<Item = Definition> + use<> {
         let endings: &[_] = if self == Self::Workflow { &["json", "jsonc"] } else { &["md"] };
-        paths.into_iter().filter_map(move |path| {
-            let file = path.file_name()?.to_str()?.to_lowercase();
-            let (name, ending) = file.rsplit_once('.')?;
-            if !endings.contains(&ending) || name.starts_with('.') || name == "readme" {
-                return None;
-            }
-            let text = files::read_text(&path).transpose()?;
-            Some(text.map(|text| Definition { kind: self, name: name.into(), path, text }))
+        entries(folder).into_iter().filter_map(move |(name, path)| {
+            let (name, path) = match self {
+                Self::Skill => {
+                    (&*name, entries(&path).into_iter().find(|it| it.0 == "skill.md")?.1)
+                }
+                _ => (
+                    name.rsplit_once('.')
+                        .filter(|it| endings.contains(&it.1) && it.0 != "readme")?
+                        .0,
+                    path,
+                ),
+            };
+            Some(Definition {
+                kind: self,
+                name: name.into(),
+                text: files::read_text(&path).transpose()?,
+                path,
+            })
         })
     }
 }
 
 impl Config {
     /// The user's, and then those of the project's that are approved.
-    pub fn definitions(&self, kind: Kind) -> impl Iterator<Item = Result<Definition>> {
+    pub fn definitions(&self, kind: Kind) -> impl Iterator<Item = Definition> {
         let approved = self.project_definitions.iter().filter(move |it| it.kind == kind);
-        kind.read_all(&self.locations.config.join(kind.folder())).chain(approved.cloned().map(Ok))
+        kind.read_all(&self.locations.config.join(kind.folder())).chain(approved.cloned())
     }
 }
 
+/// What is in a folder and not hidden, by its name in lower case.
+fn entries(folder: &Path) -> BTreeMap<String, PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let named = entries.filter_map(|it| Some((it.file_name().to_str()?.to_lowercase(), it.path())));
+    named.filter(|(name, _)| !name.starts_with('.')).collect()
+}
+
 /// The settings at the top of a Markdown file, and the text below them.
-pub fn front_matter(path: &Path, text: &str) -> Result<(Map<String, Value>, String)> {
-    let mut lines = text.trim_start().lines().peekable();
+pub fn front_matter(
+    Definition { path, text, .. }: &Definition,
+) -> Result<(Map<String, Value>, String)> {
+    let text = text.as_deref().map_err(Problem::clone)?.trim_start();
+    // A licence or a note may come first.
+    let after_comment =
+        text.strip_prefix("<!--").and_then(|it| it.split_once("-->")).map(|it| it.1.trim_start());
+    let mut lines = after_comment.unwrap_or(text).lines().peekable();
     let is_fence = |line: &&str| line.trim_end() == "---";
     let mut fields = Map::new();
     if lines.next_if(is_fence).is_some() {

@@ -8,12 +8,21 @@ use regex_lite::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Secret;
 use super::expand::Variables;
 use super::format::Span;
+use super::{Secret, WORKER};
 use crate::problem::Result;
 use crate::protocol::names;
 
+/// So that a guard which was written for Claude Code's tools guards ours as well.
+const WORKERS_TOOLS: [(&str, &str); 6] = [
+    ("shell", "Bash"),
+    ("read_file", "Read"),
+    ("write_file", "Write"),
+    ("edit_file", "Edit"),
+    ("search", "Grep"),
+    ("list", "Glob"),
+];
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +40,8 @@ pub enum HookEvent {
     UserPromptSubmit,
     /// Before a run ends well; in a role, before its worker does. May send it back to work.
     Stop,
+    /// Before the built-in agent summarises its context. May add to what the summary is to keep.
+    PreCompact,
 }
 
 pub type Written = IndexMap<HookEvent, Vec<HookGroup>>;
@@ -90,12 +101,15 @@ pub struct Hook {
 impl HookEvent {
     /// Whether what a command prints is for the model even if it is not JSON.
     pub fn takes_plain_text(self) -> bool {
-        matches!(self, Self::SessionStart | Self::UserPromptSubmit)
+        matches!(self, Self::SessionStart | Self::UserPromptSubmit | Self::PreCompact)
     }
 
     /// Whether it happens in each step of a run.
     pub fn is_of_workers(self) -> bool {
-        matches!(self, Self::PreToolUse | Self::PostToolUse | Self::PostToolUseFailure)
+        matches!(
+            self,
+            Self::PreToolUse | Self::PostToolUse | Self::PostToolUseFailure | Self::PreCompact
+        )
     }
 }
 
@@ -149,6 +163,9 @@ impl Hook {
     pub fn matches(&self, server: &str, tool: &str) -> bool {
         self.matcher.as_ref().is_none_or(|Matcher(regex)| {
             regex.is_match(tool)
+                || WORKERS_TOOLS
+                    .iter()
+                    .any(|it| (server, tool) == (WORKER, it.0) && regex.is_match(it.1))
                 || [names::full(server, tool), names::listed(server, tool)]
                     .iter()
                     .any(|name| regex.is_match(name) || regex.is_match(&format!("mcp__{name}")))

@@ -175,17 +175,13 @@ impl Merger {
 
     fn add_definitions(&mut self, folder: &Path, locations: &Locations) {
         let kinds = Kind::ALL.into_iter().filter(|_| folder != locations.config);
-        for read in kinds.flat_map(|kind| kind.read_all(&folder.join(kind.folder()))) {
-            match read {
-                Ok(definition) => {
-                    let mut file = FileInForce::new(&definition.path, Role::Definition);
-                    if file.admits(&self.trust, Claim::text(&definition.text)) {
-                        self.layers.definitions.push(definition);
-                    }
-                    self.layers.files.push(file);
-                }
-                Err(problem) => self.layers.warnings.push(problem),
+        for definition in kinds.flat_map(|kind| kind.read_all(&folder.join(kind.folder()))) {
+            let mut file = FileInForce::new(&definition.path, Role::Definition);
+            if file.admits(&self.trust, Claim::text(definition.text.as_deref().unwrap_or_default()))
+            {
+                self.layers.definitions.push(definition);
             }
+            self.layers.files.push(file);
         }
     }
 

@@ -12,6 +12,7 @@ mod layers;
 mod locations;
 pub mod orchestration;
 mod profile;
+mod provider;
 mod registry;
 mod runner;
 pub mod search_path;
@@ -32,6 +33,7 @@ pub use launch::{Launch, Login, Program, Remote, Target};
 pub use layers::{FileInForce, Role, Setting};
 pub use locations::Locations;
 pub use profile::Profile;
+pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};
 pub use runner::may_install;
 pub use secrets::{Redactor, Secret};
 use serde_json::{Map, Value};
@@ -181,8 +183,7 @@ impl Config {
     pub fn for_worker(mut self, profile: Profile) -> Self {
         let own = ServerConfig::built_in(WORKER, &self.variables);
         self.built_in = vec![own.into()];
-        let has_servers = self.enabled_servers().any(|server| profile.may_have_part_of(server));
-        self.expose = if has_servers { Expose::Lazy } else { Expose::Direct };
+        self.expose = Expose::Lazy;
         self.pin = vec![crate::protocol::names::full(WORKER, "*")];
         self.profiles = [(WORKER.into(), profile.into())].into();
         // The other events are the run's, and happen once for all of its workers.

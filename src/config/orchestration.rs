@@ -1,6 +1,6 @@
 //! The config's `orchestrator` section. The comments here become its JSON Schema.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 use super::Config;
 use super::format::{Inherit, Scalar, Span};
 use super::hooks;
+use super::provider::Price;
 use crate::problem::Result;
 
 /// Settings of the orchestrator.
@@ -39,6 +40,10 @@ pub struct Orchestration {
     pub inherit_env: Vec<String>,
     /// Other tools whose agent files are loaded as roles: `claude`, `opencode`.
     pub agent_files: Vec<String>,
+    /// Other tools whose skills are loaded: `agents`, `claude`, `codex`, `gemini`, `opencode`.
+    pub skill_sources: Vec<String>,
+    /// The language servers that may be used. Default: all that are installed.
+    pub language_servers: Option<Vec<String>>,
     pub limits: Limits,
 }
 
@@ -60,6 +65,20 @@ pub struct WorkerEntry {
     pub model: Option<String>,
     /// Where it keeps its login and its state, and so may write.
     pub writable: Option<Vec<String>>,
+    /// Holds it to the gateway's tools, in place of its own.
+    pub strict: Option<bool>,
+    /// Makes it the built-in agent: `anthropic`, `openai`, `openai-responses`, `gemini`,
+    /// `openrouter` or `ollama`.
+    pub provider: Option<String>,
+    /// For a compatible server. Default: the provider's own.
+    pub base_url: Option<String>,
+    /// Default: the provider's usual variable, unless there is a `baseUrl`.
+    pub api_key: Option<String>,
+    /// In tokens. Default: what is usual with the provider.
+    pub context_window: Option<NonZeroU32>,
+    pub max_output_tokens: Option<u32>,
+    /// Without it, no cost is shown or limited.
+    pub price: Option<Price>,
 }
 
 /// The front matter of a role.
@@ -269,7 +288,13 @@ impl From<ListOrText> for Names {
         Self(match written {
             ListOrText::List(items) => items,
             ListOrText::Text(text) => {
-                text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()
+                // A comma in braces is part of a glob.
+                let mut depth = 0;
+                let items = text.split(|c| {
+                    depth += i32::from(c == '{') - i32::from(c == '}');
+                    c == ',' && depth == 0
+                });
+                items.map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()
             }
         })
     }
@@ -277,9 +302,11 @@ impl From<ListOrText> for Names {
 
 impl From<Commands> for Vec<String> {
     fn from(commands: Commands) -> Self {
-        match commands {
+        let all = match commands {
             Commands::One(command) => vec![command],
             Commands::Several(commands) => commands,
-        }
+        };
+        // An empty command would pass.
+        all.into_iter().filter(|command| !command.trim().is_empty()).collect()
     }
 }

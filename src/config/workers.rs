@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::format::{Entry, Inherit, Scalar};
 use super::launch::{Program, Resolver, Target};
 use super::orchestration::{Orchestration, WorkerEntry};
-use super::{Config, Redactor, search_path};
+use super::{Config, KEY_VARIABLE, PROVIDER_VARIABLE, Provider, Redactor, Secret, search_path};
 use crate::data::{KnownWorker, WORKERS};
 use crate::problem::{Cause, Problem, Result, suggestion};
 
@@ -18,6 +18,10 @@ pub struct Worker {
     pub redactor: Redactor,
     pub model: Option<String>,
     pub writable: Vec<PathBuf>,
+    /// Whether it has no tools of its own.
+    pub is_strict: bool,
+    /// For the built-in agent, with the key.
+    pub provider: Option<(Provider, Option<Secret>)>,
 }
 
 impl Orchestration {
@@ -38,7 +42,7 @@ impl Orchestration {
         if names.is_empty() {
             let ways = known.iter().map(|(_, it)| format!("`{}` ({})", it.install, it.description));
             let hint = format!(
-                "Run one of {}, and log in to it. Or name any ACP agent under `orchestrator.workers`.",
+                "Run one of {}, and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.",
                 ways.collect::<Vec<_>>().join(", ")
             );
             let detail = "no coding agent is installed to do the work";
@@ -51,6 +55,13 @@ impl Orchestration {
 impl Config {
     pub fn worker(&self, settings: &Orchestration, name: &str) -> Result<Worker> {
         let (own, known) = (settings.workers.get(name), WORKERS.get(name));
+        let provider =
+            own.filter(|it| it.enabled != Some(false)).and_then(|it| it.provider.as_ref().zip(own));
+        if let Some((provider, entry)) = provider {
+            return self
+                .built_in_agent(name, provider, entry)
+                .map_err(|it| it.within(format!("the worker `{name}`")));
+        }
         let refusal = match own {
             Some(own) if own.enabled == Some(false) => Some(("is disabled", None)),
             Some(own) if own.command.is_some() => None,
@@ -75,11 +86,18 @@ impl Config {
         let unguessable = known.iter().flat_map(|it| &it.random_env);
         let unguessable =
             unguessable.map(|name| (name.clone(), Some(Scalar(crate::protocol::unguessable()))));
+        let is_strict = own.strict == Some(true);
+        let strict_env = known.iter().flat_map(|it| &it.strict_env).filter(|_| is_strict);
+        let strict_env =
+            strict_env.map(|(name, value)| (name.clone(), Some(Scalar(value.clone()))));
         let entry = Entry {
             command: own.command.or(base.command),
             args: own.args.or(base.args),
             env: Some(
-                unguessable.chain([base.env, own.env].into_iter().flatten().flatten()).collect(),
+                unguessable
+                    .chain([base.env, own.env].into_iter().flatten().flatten())
+                    .chain(strict_env)
+                    .collect(),
             ),
             inherit_env: Some(Inherit::Named(inherit)),
             ..Entry::default()
@@ -98,12 +116,51 @@ impl Config {
             program,
             redactor: launch.redactor,
             model: own.model,
+            is_strict,
+            provider: None,
             writable: self.paths([&base.writable, &own.writable].into_iter().flatten().flatten()),
+        })
+    }
+
+    fn built_in_agent(&self, name: &str, provider: &str, entry: &WorkerEntry) -> Result<Worker> {
+        let project = &self.locations.project;
+        let (provider, key) =
+            Provider::resolve(provider, entry, &mut self.variables.expander(project))?;
+        let mut redactor = Redactor::default();
+        redactor.note(KEY_VARIABLE, key.as_ref().map_or("", Secret::expose));
+        redactor.note_parts(&provider.base_url);
+        let described = serde_json::to_string(&provider).expect("it serializes");
+        let program = Program {
+            command: crate::platform::own_program().to_string_lossy().into(),
+            args: vec!["agent".to_owned().into()],
+            env: [
+                (PROVIDER_VARIABLE.into(), Some(described.into())),
+                (KEY_VARIABLE.into(), key.clone()),
+            ]
+            .into(),
+            inherit: Vec::new(),
+            cwd: project.clone(),
+        };
+        let (model, writable) = (Some(provider.model.clone()), Vec::new());
+        Ok(Worker {
+            name: name.into(),
+            known: None,
+            program,
+            redactor,
+            model,
+            writable,
+            is_strict: true,
+            provider: Some((provider, key)),
         })
     }
 }
 
 impl Worker {
+    /// Whether it has the conduct in its own prompt, and asks the gateway for its instructions.
+    pub fn is_self_briefed(&self) -> bool {
+        self.provider.is_some()
+    }
+
     /// Whether its program is on this machine.
     pub fn locate(&self) -> Result<PathBuf> {
         self.program.locate().map_err(|problem| {

@@ -1,11 +1,16 @@
 //! Writing a run's change into the user's working tree: all of it, or nothing.
 
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::path::Path;
 
+use super::git::{Change, Checkout};
 use super::run::{Run, State};
+use super::store::Store;
 use crate::problem::{Problem, Result};
+use crate::{files, platform};
 
-pub async fn apply(run: &mut Run) -> Result<()> {
+pub async fn apply(run: &mut Run, store: &Store) -> Result<()> {
     let (id, branch) = (run.id.clone(), run.branch());
     if run.checkout.branch(&branch).await?.is_some_and(|tip| tip.tree != run.head.tree) {
         let detail = format!("{branch} has changed since it was reviewed and checked");
@@ -16,42 +21,25 @@ pub async fn apply(run: &mut Run) -> Result<()> {
     }
     let conflict = |files: Vec<String>| {
         let detail = format!(
-            "nothing was changed, since the run conflicts with your own edits to {}",
+            "nothing was changed, since the run conflicts with your own {:.1000}",
             files.join(", ")
         );
         Problem::invalid(
             detail,
-            format!("Undo those and apply again, or commit them and `git merge {branch}`."),
+            format!("Put those aside and apply again, or commit them and `git merge {branch}`."),
         )
     };
+    let _turn = store.take_turn("apply").await?;
     let shadow = run.checkout.shadow()?;
     let checkout = &shadow.checkout;
     // As a child of the base, so that the base is what both sides are compared with.
     let ours = checkout.snapshot(&run.base, "The working tree").await?;
     let merged = checkout.merge(&ours, &run.head).await?.map_err(conflict)?;
-
-    // Git would overwrite an ignored file without a word.
     let changes = checkout.changes(&ours.tree, &merged, &[]).await?;
-    let is_replaced =
-        |path: &Path| changes.iter().any(|it| !it.is_new && Path::new(&it.path).starts_with(path));
-    let in_the_way = changes.iter().filter(|change| change.is_new).filter_map(|change| {
-        let path = Path::new(&change.path);
-        let blocks = |part: &&Path| {
-            checkout
-                .root
-                .join(part)
-                .symlink_metadata()
-                .is_ok_and(|it| *part == path || !it.is_dir())
-        };
-        path.ancestors()
-            .find(blocks)
-            .filter(|part| !is_replaced(part))
-            .map(|part| part.display().to_string())
-    });
-    if let files @ [_, ..] = &in_the_way.collect::<Vec<_>>()[..] {
+    if let files @ [_, ..] = &in_the_way(&checkout.root, &changes)[..] {
         return Err(conflict(files.into()));
     }
-    checkout.git(&["read-tree", "-m", "-u", &ours.tree, &merged]).await?;
+    write(checkout, &changes, (&ours.tree, &merged)).await?;
 
     let mut reason = format!("applied to the working tree; {}", run.reason);
     if let Some(verdict) = run.progress.verdict.as_mut().filter(|_| merged != run.head.tree) {
@@ -61,7 +49,98 @@ pub async fn apply(run: &mut Run) -> Result<()> {
         reason = format!("applied to the working tree; unverified: {doubt}");
     }
     run.stop(State::Applied, reason);
-    checkout.remove_branch(&branch, &run.head).await?;
-    run.branches.remove(&branch);
     Ok(())
+}
+
+/// What git would destroy without a word: ignored files, and whatever is in another repository.
+fn in_the_way(root: &Path, changes: &[Change]) -> Vec<String> {
+    let known: BTreeSet<_> =
+        changes.iter().filter(|it| !it.is_new).map(|it| root.join(&it.path)).collect();
+    let at_risk = changes.iter().flat_map(|change| {
+        let path = root.join(&change.path);
+        let above =
+            path.ancestors().skip(1).find(|it| it.symlink_metadata().is_ok_and(|it| !it.is_dir()));
+        let start = above.filter(|it| it.starts_with(root) && *it != root).unwrap_or(&path);
+        let inside = (!start.is_symlink())
+            .then(|| ignore::WalkBuilder::new(start).standard_filters(false).build().flatten());
+        let files = inside
+            .into_iter()
+            .flatten()
+            .filter(|it| it.file_type().is_some_and(|it| !it.is_dir()))
+            .map(|it| it.into_path());
+        files
+            .chain(start.is_symlink().then(|| start.into()))
+            .filter(|file| !known.contains(file))
+            .take(3)
+            .collect::<Vec<_>>()
+    });
+    at_risk
+        .map(|file| file.strip_prefix(root).unwrap_or(&file).display().to_string())
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+/// Git makes each file anew, so what it does not record is put back: permissions, and line endings that it converts.
+async fn write(checkout: &Checkout, changes: &[Change], (from, to): (&str, &str)) -> Result<()> {
+    let paths = changes.iter().map(|change| checkout.root.join(&change.path));
+    for folder in paths
+        .filter_map(|it| Some(it.ancestors().skip(1).find(|it| it.is_dir())?.to_owned()))
+        .collect::<BTreeSet<_>>()
+    {
+        tempfile::tempfile_in(&folder).map_err(|error| {
+            Problem::file("write in", &folder, error).within("nothing was changed")
+        })?;
+    }
+    let kept = changes.iter().filter_map(|it| {
+        Some((
+            &*it.path,
+            checkout.root.join(&it.path).symlink_metadata().ok().filter(|it| it.is_file())?,
+        ))
+    });
+    let kept: Vec<_> = kept.collect();
+    let names: Vec<_> = kept.iter().map(|it| it.0).collect();
+    let before = line_endings(checkout, &names).await?;
+    checkout
+        .git(&["read-tree", "-m", "-u", from, to])
+        .await
+        .map_err(|problem| problem.within("some files may have been written"))?;
+    let after = line_endings(checkout, &names).await?;
+
+    for (name, old) in kept {
+        let path = checkout.root.join(name);
+        let Some(new) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
+        let conversion = match before
+            .get(name)
+            .zip(after.get(name))
+            .filter(|(old, new)| old.0 == new.0)
+            .map(|(old, new)| (&*old.1, &*new.1))
+        {
+            Some(("w/crlf", "w/lf")) => Some(("\n", "\r\n")),
+            Some(("w/lf", "w/crlf")) => Some(("\r\n", "\n")),
+            _ => None,
+        };
+        if let Some(((wrong, right), text)) =
+            conversion.and_then(|it| Some((it, fs::read_to_string(&path).ok()?)))
+        {
+            files::replace(&path, text.replace(wrong, right).as_bytes())?;
+        }
+        fs::set_permissions(&path, platform::keeping_access(old.permissions(), &new.permissions()))
+            .map_err(|error| Problem::file("protect", &path, error))?;
+    }
+    Ok(())
+}
+
+/// Of each file: as git stores it, and as it is on disk.
+async fn line_endings(
+    checkout: &Checkout,
+    names: &[&str],
+) -> Result<HashMap<String, (String, String)>> {
+    let listing = checkout.on_paths(&["ls-files", "--eol", "-z"], names).await?;
+    let entry = |line: &str| {
+        let (facts, name) = line.split_once('\t')?;
+        let mut facts = facts.split_whitespace();
+        Some((name.into(), (facts.next()?.into(), facts.next()?.into())))
+    };
+    Ok(listing.split('\0').filter_map(entry).collect())
 }

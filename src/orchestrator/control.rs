@@ -18,7 +18,6 @@ use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
 
 const POLL: Duration = Duration::from_millis(25);
-const INTERRUPTED: &str = "interrupted: its process was ended from outside";
 const APPROVALS: [&str; 7] = ["y", "yes", "ok", "approve", "approved", "lgtm", "go ahead"];
 
 pub struct Runs {
@@ -118,17 +117,27 @@ impl Runs {
                     "Give it an answer.",
                 ));
             }
+            (state, ..) if state != State::Waiting && said.is_some() => {
+                return Err(Problem::invalid(
+                    format!("run {} is {state}, and has asked nothing", run.id),
+                    "Say what more it is to do, or use `apply` or `cancel`.",
+                ));
+            }
             _ => {}
         }
         if let Some(answer) = &mut answer {
             *answer += &intake::screen(config, &run.id, answer).await?;
         }
-        // The user may have committed to its branch. Stale gates are then run again.
-        if run.reason != INTERRUPTED
-            && let Some(tip) = run.checkout.branch(&run.branch()).await?
-        {
+        // The user may have moved its branch. Stale gates are then run again.
+        let is_published = run.branches.get(&run.branch()) == Some(&run.head);
+        if let Some(tip) = run.checkout.branch(&run.branch()).await?.filter(|_| is_published) {
             run.branches.insert(run.branch(), tip.clone());
             run.head = tip;
+        } else if run.checkout.resolve(&run.head.commit).await?.is_none() {
+            return Err(Problem::invalid(
+                "git has since cleaned away the run's snapshot",
+                "Start a new run.",
+            ));
         }
         run.restart(answer.as_deref(), is_approving && approve.or(said) == Some(true));
         self.launch(&run).await
@@ -154,7 +163,7 @@ impl Runs {
     }
 
     /// `is_forced` takes whatever work a stopped run has.
-    pub async fn apply(&self, id: &str, is_forced: bool) -> Result<()> {
+    pub async fn apply(&self, config: &Config, id: &str, is_forced: bool) -> Result<()> {
         let (_turn, mut run) = self.take(id).await?;
         let is_stopped = !matches!(run.state, State::Running | State::Applied);
         let was_ready =
@@ -168,7 +177,10 @@ impl Runs {
             (run.reason, run.progress.verdict) =
                 (format!("unverified: the run had not finished ({})", run.state), None);
         }
-        apply::apply(&mut run).await?;
+        apply::apply(&mut run, &self.store).await?;
+        if let Err(problem) = run.memory(&self.locations).consolidate(config).await {
+            run.progress.notes.insert(problem.detail);
+        }
         self.put_away(run).await
     }
 
@@ -212,7 +224,7 @@ impl Runs {
         // It may as well have ended since it was read.
         let mut run = self.store.runs(&run.id)?.pop().unwrap_or(run);
         if run.state == State::Running {
-            run.stop(State::Failed, INTERRUPTED.into());
+            run.stop(State::Failed, "interrupted: its process was ended from outside".into());
         }
         Ok(run)
     }
@@ -225,8 +237,7 @@ impl Runs {
     }
 
     async fn take_turn(&self, id: &str) -> Result<fs::File> {
-        let path = self.store.folder_of(id).join("control");
-        tokio::task::spawn_blocking(move || files::lock(&path)).await.expect("it does not panic")
+        self.store.take_turn(self.store.folder_of(id).join("control")).await
     }
 
     /// The engine claims the run before the run is saved as running, so it never looks killed.

@@ -16,7 +16,10 @@ use crate::{journal, protocol};
 const MAX_TEXT_BYTES: usize = 256 << 10;
 
 /// Also says whether its role asks not to be waited for.
-pub async fn prepare(config: &Config, request: Request) -> Result<(Run, bool)> {
+pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool)> {
+    if let Some(plan) = request.plan.as_ref().filter(|_| request.goal.trim().is_empty()) {
+        request.goal = plan.objective.clone();
+    }
     config.suspension.clone().map_or(Ok(()), Err)?;
     let settings = config.orchestration()?;
     let library = Library::load(config, &settings)?;

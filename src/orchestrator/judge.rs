@@ -4,7 +4,6 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::library::CONDUCT;
 use super::run::Outcome;
 use super::worker::{Errand, Fault};
 use crate::config::Overrides;
@@ -22,8 +21,7 @@ pub async fn judge(
 ) -> Result<Value> {
     let errand = Errand { overrides, folder, role, seat: None };
     let report = errand.run(async |session| {
-        let prompt = session.role().prompt().to_owned();
-        session.prompt(&format!("{CONDUCT}\n{prompt}\n\n{TASK}\n\n{question}")).await?;
+        session.prompt(&format!("{}\n{TASK}\n\n{question}", session.preamble())).await?;
         session.report().ok_or_else(|| Fault::lasting(session.missing_report()))
     });
     report

@@ -15,10 +15,13 @@ mod apply;
 mod store;
 mod worker;
 
+pub mod desk;
+
 mod run;
 
 pub mod checks;
 mod library;
+pub mod memory;
 
 pub mod git;
 pub mod sandbox;
@@ -27,8 +30,8 @@ pub use control::{Reply, Runs};
 pub use engine::{HELPER_COMMAND, run_helper};
 pub use judge::judge;
 pub use library::Library;
-pub use run::{Plan, Record, Request, Scrutiny, State, StepState, Usage};
+pub use run::{Plan, Record, Request, Scrutiny, State, StepState};
 pub use server::Server;
 pub use status::{Next, Status, View};
 pub use store::Event;
-pub use worker::{Errand, LINK_COMMAND, link};
+pub use worker::{Errand, LINK_COMMAND, Workplace, link};

@@ -1,13 +1,15 @@
-//! The `orchestrator` server, with which a host starts and follows runs.
+//! The `orchestrator` server, with which a host steers runs, and reaches memory and skills.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rmcp::model::{JsonObject, ProgressNotificationParam, Prompt, PromptArgument, Tool};
+use rmcp::model::{JsonObject, ProgressNotificationParam, Prompt, PromptArgument, Resource, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::library::Skill;
+use super::memory::{self, Memory};
 use super::status::{Next, Status, View};
 use super::{Library, Reply, Runs, State, StepState};
 use crate::built_in::{Answer, Context, Service, parse, text};
@@ -22,6 +24,9 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Of a diff or a log, which is what the stricter hosts take of a result.
 const MAX_VIEW_BYTES: usize = 24_000;
 
+const SKILL_PREFIX: &str = "skill-";
+const SKILL_SCHEME: &str = "skill://gateway/";
+
 pub struct Server(pub Weak<Gateway>);
 
 #[derive(Deserialize)]
@@ -35,6 +40,7 @@ struct Arguments {
 
 impl Service for Server {
     const NAME: &str = ORCHESTRATOR;
+    const HAS_RESOURCES: bool = true;
 
     fn tools(&self) -> Vec<Tool> {
         let tool = |(name, definition): (&&str, &Value)| {
@@ -52,15 +58,48 @@ impl Service for Server {
 
     fn prompts(&self) -> Vec<Prompt> {
         let goal = || vec![PromptArgument::new("goal").with_description("What is to be done")];
-        let workflows = self.library().map(|library| library.workflows).unwrap_or_default();
-        let prompt = |(name, workflow): (String, Result<super::library::Workflow>)| {
-            Some(Prompt::new(name, Some(workflow.ok()?.description), Some(goal())))
+        let Ok(library) = self.library() else { return Vec::new() };
+        let workflows = library.workflows.iter().filter_map(|(name, it)| {
+            Some(Prompt::new(name, Some(&it.as_ref().ok()?.description), Some(goal())))
+        });
+        let skills = library.skills.values().flatten().map(|it| {
+            Prompt::new(format!("{SKILL_PREFIX}{}", it.name), Some(&it.description), None)
+        });
+        workflows.chain(skills).collect()
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        let skills = self.library().map(|library| library.skills).unwrap_or_default();
+        let of_skill = |skill: &Skill| {
+            let resource = |file: &str| {
+                Resource::new(
+                    format!("{SKILL_SCHEME}{}/{file}", skill.name),
+                    format!("{}/{file}", skill.name),
+                )
+            };
+            let main = resource("SKILL.md")
+                .with_description(&skill.description)
+                .with_mime_type("text/markdown");
+            [main]
+                .into_iter()
+                .chain(skill.other_files().iter().map(|file| resource(file)))
+                .collect::<Vec<_>>()
         };
-        workflows.into_iter().filter_map(prompt).collect()
+        skills.values().flatten().flat_map(of_skill).collect()
+    }
+
+    fn resource(&self, uri: &str) -> Option<String> {
+        let ((name, file), library) =
+            (uri.strip_prefix(SKILL_SCHEME)?.split_once('/')?, self.library().ok()?);
+        let skill = library.skill(name).ok()?;
+        if file == "SKILL.md" { Some(skill.text.clone()) } else { skill.read(Some(file)).ok() }
     }
 
     async fn prompt(&self, name: &str, arguments: JsonObject) -> Option<String> {
-        self.library().ok()?.workflow(name).ok()?;
+        let library = self.library().ok()?;
+        if library.workflow(name).is_err() {
+            return library.skill(name.strip_prefix(SKILL_PREFIX)?).ok()?.read(None).ok();
+        }
         let goal =
             arguments.get("goal").and_then(Value::as_str).filter(|goal| !goal.trim().is_empty());
         Some(format!(
@@ -89,6 +128,22 @@ impl Server {
     async fn answer(&self, tool: &str, arguments: JsonObject, context: &Context) -> Result<String> {
         let wrong = |mistake| Problem::invalid(mistake, "");
         let config = self.config()?;
+        if tool == "remember" {
+            let memory = Memory::here(&config.locations).await;
+            return Ok(memory::receipt(
+                memory.remember(&config, parse(arguments).map_err(wrong)?).await?,
+            )
+            .into());
+        } else if tool == "recall" {
+            let (query, limit) = (
+                arguments.get("query").and_then(Value::as_str),
+                arguments.get("limit").and_then(Value::as_u64),
+            );
+            let found = Memory::here(&config.locations)
+                .await
+                .recall(query.unwrap_or_default(), limit.unwrap_or(10) as usize)?;
+            return Ok(json!({"memories": found}).to_string());
+        }
         let runs = Runs::open(&config.locations)?;
         if tool == "start" {
             let (id, _) = runs.start(&config, parse(arguments).map_err(wrong)?).await?;
@@ -102,7 +157,7 @@ impl Server {
         match tool {
             "reply" => runs.reply(&config, &id, reply).await?,
             "cancel" => runs.cancel(&id).await?,
-            "apply" => runs.apply(&id, false).await?,
+            "apply" => runs.apply(&config, &id, false).await?,
             _ => {
                 let seconds = wait.unwrap_or(if view.is_some() { 0.0 } else { LONGEST_WAIT });
                 poll(

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::run::{Delta, Plan, Record, Run, State, StepState, Usage};
+use super::run::{Delta, Plan, Record, Run, State, StepState};
 use super::store::Store;
+use crate::acp::Usage;
 use crate::problem::Result;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
@@ -104,7 +105,7 @@ impl Status {
             spec: progress.spec,
             plan: progress.plan,
             delta: progress.delta,
-            usage: Usage::total(&steps),
+            usage: steps.iter().map(|step| step.usage).sum(),
             steps,
             next,
         })

@@ -139,6 +139,12 @@ impl Store {
         fs::remove_dir_all(&folder).map_err(|error| Problem::file("remove", &folder, error))
     }
 
+    /// A lock among all processes, for which this one waits without holding up its other work.
+    pub async fn take_turn(&self, name: impl AsRef<std::path::Path>) -> Result<File> {
+        let path = self.folder.join(name);
+        tokio::task::spawn_blocking(move || files::lock(&path)).await.expect("it does not panic")
+    }
+
     /// Held by a run's engine for as long as it lives, however it ends.
     pub fn claim(&self, run: &str) -> Result<File> {
         files::lock(&self.folder_of(run).join("engine"))

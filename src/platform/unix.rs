@@ -148,6 +148,15 @@ fn halves(stream: UnixStream) -> (Input, Output) {
     (Box::new(input), Box::new(output))
 }
 
+/// `old`, with the right to execute given or taken as `new` has it.
+pub fn keeping_access(old: Permissions, new: &Permissions) -> Permissions {
+    Permissions::from_mode(match (old.mode() & 0o100 != 0, new.mode() & 0o100 != 0) {
+        (false, true) => old.mode() | (old.mode() & 0o444) >> 2,
+        (true, false) => old.mode() & !0o111,
+        _ => old.mode(),
+    })
+}
+
 pub fn free_bytes(folder: &Path) -> Option<u64> {
     rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }

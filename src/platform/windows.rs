@@ -109,6 +109,10 @@ fn halves(pipe: impl AsyncRead + AsyncWrite + Send + 'static) -> (Input, Output)
     (Box::new(input), Box::new(output))
 }
 
+pub fn keeping_access(old: Permissions, _: &Permissions) -> Permissions {
+    old
+}
+
 pub fn free_bytes(_: &Path) -> Option<u64> {
     None
 }

@@ -15,6 +15,8 @@ use crate::wire::{Json, Object};
 
 /// Keys of `_meta` that the protocol reserves.
 pub mod meta {
+    /// Marks a block of a result as instructions, which must outlast the result.
+    pub const GUIDANCE: &str = "gateway/guidance";
     /// Without it, Claude Code may hide a tool behind a search of its own.
     pub const ALWAYS_LOAD: &str = "anthropic/alwaysLoad";
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";

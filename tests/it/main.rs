@@ -4,6 +4,7 @@
 mod support;
 
 mod add;
+mod agent;
 mod cache;
 mod catalog;
 mod chain;

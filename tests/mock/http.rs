@@ -22,8 +22,11 @@ static SINGLE_STREAM: Mutex<Option<Out>> = Mutex::new(None);
 pub async fn serve(server: Arc<Server>) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     println!("http://{}/mcp", listener.local_addr().unwrap());
-    let routes =
-        super::issuer::routes().route("/mcp", any(endpoint)).route("/messages", any(messages));
+    let routes = super::issuer::routes()
+        .route("/mcp", any(endpoint))
+        .route("/messages", any(messages))
+        .route("/v1/models", any(super::model::list))
+        .route("/v1/{*api}", any(super::model::answer));
     let listener =
         axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
     axum::serve(listener, routes.layer(DefaultBodyLimit::disable()).with_state(server))

@@ -6,6 +6,7 @@
 mod agent;
 mod http;
 mod issuer;
+mod model;
 mod script;
 mod server;
 mod steps;

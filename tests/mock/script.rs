@@ -18,6 +18,8 @@ pub struct Script {
     pub on_probe: Reaction,
     pub on_ping: Option<Reaction>,
     pub http: Option<Http>,
+    /// What it says as a model, on HTTP.
+    pub model: super::model::Model,
     /// Makes it an agent, with these rules.
     pub agent: Option<Vec<super::agent::Rule>>,
 
@@ -101,6 +103,7 @@ impl Default for Script {
             on_ping: None,
             http: None,
             agent: None,
+            model: Default::default(),
             tools: None,
             sampling_tools: Vec::new(),
             lists: HashMap::new(),

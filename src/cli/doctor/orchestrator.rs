@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 
 use super::check::{Check, Section};
+use crate::agent::Model;
 use crate::cli::output::{self, Progress};
 use crate::config::orchestration::{Orchestration, Seat};
-use crate::config::{Config, ORCHESTRATOR, Overrides};
+use crate::config::{Config, ORCHESTRATOR, Overrides, search_path};
+use crate::orchestrator::desk::diagnostics;
 use crate::orchestrator::sandbox::Level;
 use crate::orchestrator::{Errand, Library, git};
 use crate::problem::{Cause, Problem, Result};
@@ -57,7 +59,8 @@ pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
         Level::find(settings.isolation, &settings.container).await.map(describe_level),
     ));
     if config.has_orchestration() {
-        checks.extend(worker_checks(overrides, &settings, &library, &names).await);
+        checks.extend(worker_checks(config, overrides, &settings, &library, &names).await);
+        checks.extend(language_check(&settings));
     } else {
         checks.push(Check::passed(SECTION, names[0], "is installed, and is what runs will use"));
     }
@@ -74,8 +77,54 @@ fn library_checks(library: &Library) -> Vec<Check> {
         true => vec![Check::passed(SECTION, name, count.to_string())],
         false => problems.iter().map(|problem| Check::failed(SECTION, name, problem)).collect(),
     };
-    let roles = of("roles", library.roles.len(), roles.chain(modes).collect());
-    roles.into_iter().chain(of("workflows", library.workflows.len(), workflows.collect())).collect()
+    let broken = |all: Vec<&Result<_>>| {
+        all.into_iter().filter_map(|it| it.as_ref().err().cloned()).collect()
+    };
+    let mut checks = of("roles", library.roles.len(), roles.chain(modes).collect());
+    checks.extend(of("workflows", library.workflows.len(), workflows.collect()));
+    checks.extend(of("skills", library.skills.len(), broken(library.skills.values().collect())));
+    checks.extend(
+        of("rules", library.rules.len(), broken(library.rules.values().collect()))
+            .into_iter()
+            .filter(|_| !library.rules.is_empty()),
+    );
+    checks
+}
+
+/// Only workers with no tools of their own use them.
+fn language_check(settings: &Orchestration) -> Option<Check> {
+    settings.workers.values().find(|it| it.provider.is_some() || it.strict == Some(true))?;
+    if let Some(name) = settings
+        .language_servers
+        .iter()
+        .flatten()
+        .find(|it| !diagnostics::KNOWN.contains_key(it.as_str()))
+    {
+        let hint = format!(
+            "Use one of: {}.",
+            Vec::from_iter(diagnostics::KNOWN.keys().copied()).join(", ")
+        );
+        return Some(Check::failed(
+            SECTION,
+            "diagnostics",
+            &Problem::invalid(format!("no language server is called `{name}`"), hint),
+        ));
+    }
+    let (installed, missing): (Vec<_>, Vec<_>) = diagnostics::chosen(settings)
+        .partition(|(_, it)| search_path::find_installed(&it.command).is_some());
+    let names = Some(installed.iter().map(|it| it.0).collect::<Vec<_>>().join(", "))
+        .filter(|it| !it.is_empty());
+    let check = Check::passed(
+        SECTION,
+        "diagnostics",
+        names.unwrap_or("no language server is installed".into()),
+    );
+    let ways: Vec<_> = missing.iter().map(|(_, it)| format!("`{}`", it.install)).collect();
+    Some(if ways.is_empty() {
+        check
+    } else {
+        check.with_hint(format!("For more languages: {}.", ways.join(", ")))
+    })
 }
 
 fn describe_level(level: Level) -> Check {
@@ -96,6 +145,7 @@ fn describe_level(level: Level) -> Check {
 
 /// Opens a session with each worker, and with each model that is named for it. No model is called.
 async fn worker_checks(
+    config: &Config,
     overrides: &Overrides,
     settings: &Orchestration,
     library: &Library,
@@ -121,8 +171,17 @@ async fn worker_checks(
             role: "verifier",
             seat: Some((worker, model)),
         };
+        let of_provider = match config.worker(settings, worker)?.provider {
+            Some((provider, key)) => {
+                let name = model.map_or(provider.model.clone(), String::from);
+                format!("; {}", Model::new(provider, key.as_ref())?.probe(&name).await?)
+            }
+            None => String::new(),
+        };
         errand
-            .run(async |_| Ok(format!("opens a session · {}", output::duration(began.elapsed()))))
+            .run(async |_| {
+                Ok(format!("opens a session{of_provider} · {}", output::duration(began.elapsed())))
+            })
             .await
     };
     let outcomes = join_all(seats.iter().map(probe)).await;

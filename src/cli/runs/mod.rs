@@ -17,7 +17,7 @@ use crate::problem::{Problem, Result};
 #[derive(clap::Args)]
 pub struct StartArgs {
     /// What is to be done; `-` reads it from stdin
-    #[arg(required_unless_present = "workflow")]
+    #[arg(required_unless_present_any = ["workflow", "plan"])]
     goal: Vec<String>,
     /// build, task, plan, review, factory, loop, or your own [default: build; with a role or mode, task]
     #[arg(long, short)]
@@ -163,7 +163,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
         }
         Command::Apply { id, force } => {
             let id = whole(id)?;
-            runs.apply(&id, force).await?;
+            runs.apply(&context.load_config()?, &id, force).await?;
             conclude(context, &runs, &id).await?;
         }
         Command::Clean { ids, all } => {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::acp::Usage;
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, Output, paint};
 use crate::journal;
-use crate::orchestrator::{Event, Library, Next, Record, State, Status, StepState, Usage};
+use crate::orchestrator::{Event, Library, Next, Record, State, Status, StepState};
 
 pub fn heading(status: &Status) -> String {
     let Status { id, workflow, isolation, .. } = status;

@@ -68,6 +68,12 @@ struct Preset {
     /// The variables that its tools need, and the folders that they must be able to write.
     env: Vec<String>,
     caches: Vec<String>,
+    /// Ignored folders that its tools keep right by themselves, and that so outlast a check.
+    #[serde(default)]
+    builds: Vec<String>,
+    /// What goes at the front of search paths: folders of the user's `{project}`, or of its `{copy}`.
+    #[serde(default)]
+    search_paths: IndexMap<String, Vec<String>>,
     /// Those of its source files, and what a leftover debugging line looks like in them.
     endings: Vec<String>,
     debug_print: String,
@@ -189,6 +195,30 @@ impl Pipeline {
 
     pub fn caches(&self) -> impl Iterator<Item = &'static String> {
         self.known_presets().flat_map(|preset| &preset.caches)
+    }
+
+    pub fn builds(&self) -> impl Iterator<Item = &'static str> {
+        self.known_presets().flat_map(|preset| &preset.builds).map(String::as_str)
+    }
+
+    /// With these, commands in `copy` use the project's own tools, on the copy's code.
+    pub fn search_paths(&self, project: &Path, copy: &Path) -> Vec<(String, String)> {
+        let variable = |(name, folders): (&String, &Vec<String>)| {
+            let place = |it: &String| {
+                it.strip_prefix("{project}/").map_or_else(
+                    || copy.join(it.trim_start_matches("{copy}/")),
+                    |it| project.join(it),
+                )
+            };
+            let found: Vec<_> = folders.iter().map(place).filter(|it| it.is_dir()).collect();
+            let inherited = std::env::var_os(name).filter(|_| name == "PATH");
+            let joined = std::env::join_paths(
+                found.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths)),
+            )
+            .ok()?;
+            Some((name.clone(), joined.into_string().ok()?)).filter(|_| !found.is_empty())
+        };
+        self.known_presets().flat_map(|preset| &preset.search_paths).filter_map(variable).collect()
     }
 
     fn known_presets(&self) -> impl Iterator<Item = &'static Preset> {

@@ -1,6 +1,7 @@
 //! What should never be committed: secrets, debugging lines, and scripts that cannot run.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
@@ -13,9 +14,6 @@ const WAIVER: &str = "gateway:allow";
 
 /// The faults in the lines that `to` adds to `from`. None repeats a secret.
 pub async fn faults(checkout: &Checkout, from: &str, to: &str) -> Result<Vec<String>> {
-    let compile = |pattern: &String| Regex::new(pattern).expect("it is built in");
-    let secrets: Vec<_> =
-        GUARDS.secrets.iter().map(|(what, pattern)| (what, compile(pattern))).collect();
     let debug_prints: Vec<_> =
         PRESETS.values().map(|it| (&it.endings, compile(&it.debug_print))).collect();
     let (patch, changes) =
@@ -30,8 +28,8 @@ pub async fn faults(checkout: &Checkout, from: &str, to: &str) -> Result<Vec<Str
             endings.iter().any(|it| ending == &**it) && pattern.is_match(line)
         });
         let has_shebang = line.starts_with("#!") && !line.starts_with("#![");
-        let fault = match secrets.iter().find(|(_, pattern)| pattern.is_match(line)) {
-            Some((what, _)) => format!("this looks like {what}"),
+        let fault = match secret_in(line) {
+            Some(what) => format!("this looks like {what}"),
             None if is_debugging => "a debugging line".into(),
             None if number != 1 => continue,
             None if has_shebang && line.ends_with('\r') => {
@@ -48,6 +46,18 @@ pub async fn faults(checkout: &Checkout, from: &str, to: &str) -> Result<Vec<Str
         faults.push(format!("{path}:{number}: {fault}"));
     }
     Ok(faults)
+}
+
+/// What kind of secret a line seems to hold.
+pub fn secret_in(line: &str) -> Option<&'static str> {
+    static SECRETS: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
+        GUARDS.secrets.iter().map(|(what, pattern)| (what.as_str(), compile(pattern))).collect()
+    });
+    SECRETS.iter().find(|(_, pattern)| pattern.is_match(line)).map(|it| it.0)
+}
+
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("it is built in")
 }
 
 /// The file, the number and the text of each line that a patch with no context adds.

@@ -7,6 +7,8 @@ use super::GUARDS;
 use crate::orchestrator::git::{Checkout, Revision};
 use crate::problem::Result;
 
+const PACKAGE_MANAGERS: [&str; 4] = ["npm", "pnpm", "yarn", "bun"];
+
 pub struct Tampering {
     /// Tests and check scripts that can be put back as they were, to check again with those.
     pub restorable: BTreeSet<String>,
@@ -35,11 +37,24 @@ pub async fn find(
         changes(&by_line[0], &GUARDS.scripts.paths),
         changes(&by_line[1], &[]),
     )?;
-    let named: Vec<_> = commands
+    let manifest = prefix.join("package.json");
+    let mut commands: Vec<String> = commands.iter().copied().cloned().collect();
+    let mut named = Vec::new();
+    if commands
         .iter()
-        .flat_map(|command| programs_of(command))
-        .map(|word| prefix.join(word))
-        .collect();
+        .flat_map(|it| it.split_whitespace())
+        .any(|word| PACKAGE_MANAGERS.contains(&word))
+    {
+        let (old, new) = tokio::join!(
+            scripts_reached(checkout, base, &manifest, &commands),
+            scripts_reached(checkout, head, &manifest, &commands)
+        );
+        named.extend((old != new).then_some(manifest));
+        commands.extend(old);
+    }
+    named.extend(
+        commands.iter().flat_map(|command| programs_of(command)).map(|word| prefix.join(word)),
+    );
     let is_named =
         |path: &str| named.iter().any(|it| it.components().eq(Path::new(path).components()));
 
@@ -49,6 +64,32 @@ pub async fn find(
     let others =
         tests.iter().chain(asserting.iter().filter(|it| !it.is_new)).map(|it| it.path.clone());
     Ok(Tampering { touched: others.chain(restorable.iter().cloned()).collect(), restorable })
+}
+
+/// The scripts of a `package.json` that the commands run, directly or through each other.
+async fn scripts_reached(
+    checkout: &Checkout,
+    at: &Revision,
+    manifest: &Path,
+    commands: &[String],
+) -> Vec<String> {
+    let blob = format!("{}:{}", at.tree, manifest.display()).replace('\\', "/");
+    let text = checkout.git(&["cat-file", "blob", &blob]).await.unwrap_or_default();
+    let mut package: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    let (mut unread, mut reached) = (commands.to_vec(), Vec::new());
+    while let Some((command, scripts)) =
+        unread.pop().zip(package.get_mut("scripts").and_then(|it| it.as_object_mut()))
+    {
+        for name in command
+            .split_whitespace()
+            .flat_map(|word| ["", "pre", "post"].map(|it| format!("{it}{word}")))
+        {
+            let script = scripts.remove(&name).and_then(|it| it.as_str().map(String::from));
+            reached.extend(script.clone());
+            unread.extend(script);
+        }
+    }
+    reached
 }
 
 /// The files that a command may run as code. Any other that it names may be what is being checked.

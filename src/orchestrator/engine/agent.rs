@@ -9,7 +9,7 @@ use super::{Engine, MAIN_LANE};
 use crate::config::orchestration::{Form, Seat};
 use crate::files;
 use crate::orchestrator::library::routing::RULES;
-use crate::orchestrator::library::{Fan, Role, Step, glob_set};
+use crate::orchestrator::library::{Fan, Globs, Role, Step};
 use crate::orchestrator::run::findings::{self, Severity};
 use crate::orchestrator::run::{
     Flow, Outcome, Report, Run, Scrutiny, Slice, State, StepState, Track,
@@ -60,6 +60,12 @@ impl Engine<'_> {
                     return Ok(self.interruption().unwrap_or(own));
                 }
             }
+        }
+        for report in &reports {
+            run.progress.claims.extend(report.claims.clone());
+            run.progress
+                .suggestions
+                .extend(Some(report.suggestion.clone()).filter(|it| !it.trim().is_empty()));
         }
         if let Some(flow) = obstacle(step, &jobs, &reports) {
             return Ok(flow);
@@ -165,6 +171,13 @@ impl Engine<'_> {
                 .notes
                 .insert(format!("the {} left {} to-dos open", job.role.name, attempt.open_todos));
         }
+        if attempt.work.is_none() && !attempt.files.is_empty() {
+            progress.notes.insert(format!(
+                "the {} wrote only what git ignores, which is not kept: {}",
+                job.role.name,
+                attempt.files.join(", ")
+            ));
+        }
         let slice = progress
             .plan
             .as_ref()
@@ -172,7 +185,7 @@ impl Engine<'_> {
             .and_then(|plan| plan.slice(&job.label));
         match (slice, attempt.work.clone()) {
             (Some(slice), work) if is_done => {
-                let planned = glob_set(&slice.files).unwrap_or_default();
+                let planned = Globs::new(&slice.files).unwrap_or_default();
                 let is_planned = |path: &&String| {
                     planned.is_match(
                         Path::new(path).strip_prefix(&run.prefix).unwrap_or(path.as_ref()),
@@ -181,7 +194,7 @@ impl Engine<'_> {
                 if let strays @ [_, ..] = &attempt
                     .files
                     .iter()
-                    .filter(|path| !is_planned(path))
+                    .filter(|path| work.is_some() && !is_planned(path))
                     .take(10)
                     .cloned()
                     .collect::<Vec<_>>()[..]

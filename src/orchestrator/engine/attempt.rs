@@ -7,14 +7,16 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{Engine, brief};
+use crate::acp::Usage;
 use crate::config::Config;
 use crate::config::orchestration::{Form, Seat};
-use crate::orchestrator::git::Revision;
+use crate::orchestrator::git::{Checkout, Revision};
 use crate::orchestrator::library::Role;
-use crate::orchestrator::run::{MAX_STALLS, Outcome, Record, Report, Run, StepState, Usage};
+use crate::orchestrator::run::{MAX_STALLS, Outcome, Record, Report, Run, StepState};
 use crate::orchestrator::sandbox::{Access, Sandbox};
 use crate::orchestrator::worker::{Assignment, Fault, News, Session};
 use crate::problem::Result;
+use crate::sync::Lock;
 
 /// For a worker that is making progress, outside a loop.
 const MAX_NUDGES: u32 = 5;
@@ -36,6 +38,7 @@ pub struct Attempt {
     pub report: Result<Report, Fault>,
     /// What it wrote, finished or not, unless it overstepped.
     pub work: Option<Revision>,
+    /// Those of its work, or if it has none, the ignored ones that it left.
     pub files: Vec<String>,
     pub open_todos: usize,
     pub most_todos: usize,
@@ -89,16 +92,23 @@ impl Engine<'_> {
                 .filter(|_| role.name == run.role)
                 .or(role.entry.effort.as_deref()),
             sandbox: self.sandbox(run, &worktree, access, role.entry.isolation).await?,
-            limits: &self.settings.limits,
+            settings: &self.settings,
+            library: self.library.clone(),
+            tokens: self
+                .settings
+                .limits
+                .tokens
+                .map(|most| Ok(most.saturating_sub(self.spent()?.tokens())))
+                .transpose()?,
             log: self.store.folder_of(&self.id).join("workers.log"),
         };
         let config = role.narrow(Config::load(&self.overrides)?);
-        let brief = brief::compose(run, job, &worker, &config).await?;
 
         let earlier = record.usage;
         let observer =
             |usage: Usage, news: Option<News>| self.observe(record, earlier + usage, news);
         let mut session = Session::start(&assignment, config, Box::new(observer)).await?;
+        let brief = session.preamble() + &brief::compose(run, job, &session.config()).await?;
         let limit = self.settings.limits.step.0;
         let report = match self
             .unless_interrupted(timeout(limit, self.converse(run, job, &mut session, &brief)))
@@ -111,7 +121,9 @@ impl Engine<'_> {
             ))),
             None => Err(Fault::lasting("was stopped")),
         };
-        let (open_todos, most_todos) = (session.open_todos, session.most_todos);
+        let (open_todos, most_todos) = session.desk().state.locked().todos();
+        let _ =
+            self.memory.observe(std::mem::take(&mut session.desk().state.locked().observations));
         session.close().await;
 
         let summary = report.as_ref().map_or("Unfinished work", |report| &report.summary);
@@ -122,7 +134,7 @@ impl Engine<'_> {
             open_todos,
             most_todos,
         };
-        Ok(match self.take_work(run, job, &assignment.sandbox, summary).await? {
+        Ok(match self.take_work(run, job, (&worktree, &assignment.sandbox), summary).await? {
             Ok((work, files)) => {
                 Attempt { work: (work != run.head).then_some(work), files, ..attempt }
             }
@@ -144,7 +156,8 @@ impl Engine<'_> {
         let (mut trees, mut fewest_todos, mut stalls) =
             (vec![run.head.tree.clone()], usize::MAX, 0);
         for nudges in 0.. {
-            let (report, open) = (session.report(), session.open_todos);
+            let (open, most_todos) = session.desk().state.locked().todos();
+            let report = session.report();
             let (lack, nudge) = match &report {
                 Some(report) if report.status == Outcome::Blocked => return Ok(report.clone()),
                 None => (
@@ -171,8 +184,7 @@ impl Engine<'_> {
             (stalls, fewest_todos) =
                 (if has_progressed { 0 } else { stalls + 1 }, fewest_todos.min(open));
             trees.push(tree);
-            let is_loop =
-                run.progress.is_loop || run.becomes_loop(session.most_todos, limits.todos);
+            let is_loop = run.progress.is_loop || run.becomes_loop(most_todos, limits.todos);
             let ending = match if is_loop { limits.rounds } else { MAX_NUDGES } {
                 _ if stalls >= MAX_STALLS => {
                     Some(format!("made no progress in {MAX_STALLS} rounds"))
@@ -196,13 +208,32 @@ impl Engine<'_> {
         &self,
         run: &Run,
         job: &Job,
-        sandbox: &Sandbox,
+        (worktree, sandbox): (&Checkout, &Sandbox),
         summary: &str,
     ) -> Result<Result<(Revision, Vec<String>), Fault>> {
         let subject = run.request.goal.lines().next().unwrap_or_default();
         let message = format!("{subject:.68}\n\n{}: {summary}", job.role.name);
+        if let Some(path) = worktree.filled_submodules().await?.first() {
+            return Ok(Err(Fault::lasting(format!(
+                "wrote into the submodule {path}, which a run cannot change"
+            ))));
+        }
         let work = match self.worktrees.snapshot(&job.lane, &run.head, &message).await {
-            Ok(work) if work == run.head => return Ok(Ok((work, Vec::new()))),
+            Ok(work) if work == run.head && job.role.is_read_only() => {
+                return Ok(Ok((work, Vec::new())));
+            }
+            Ok(work) if work == run.head => {
+                let ignored = worktree
+                    .git(&[
+                        "ls-files",
+                        "--others",
+                        "--ignored",
+                        "--exclude-standard",
+                        "--directory",
+                    ])
+                    .await?;
+                return Ok(Ok((work, ignored.lines().take(10).map(String::from).collect())));
+            }
             Ok(work) => work,
             Err(problem) => {
                 return Ok(Err(Fault::transient(format!(
@@ -230,6 +261,10 @@ impl Engine<'_> {
         })
     }
 
+    fn spent(&self) -> Result<Usage> {
+        Ok(self.store.records(&self.id)?.iter().map(|record| record.usage).sum())
+    }
+
     /// Journals what a worker does as it goes, and holds the run to its budget.
     fn observe(&self, record: &mut Record, usage: Usage, news: Option<News>) -> Result<(), Fault> {
         let before = record.clone();
@@ -247,7 +282,7 @@ impl Engine<'_> {
         if limits.tokens.is_none() && limits.cost.is_none() {
             return Ok(());
         }
-        let spent = Usage::total(&self.store.records(&self.id)?);
+        let spent = self.spent()?;
         let tokens = limits
             .tokens
             .filter(|&most| spent.tokens() > most)

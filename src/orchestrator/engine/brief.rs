@@ -2,33 +2,21 @@
 
 use super::attempt::Job;
 use crate::config::orchestration::Form;
-use crate::config::{Config, WORKER, Worker};
-use crate::orchestrator::library::CONDUCT;
+use crate::config::{Config, WORKER};
 use crate::orchestrator::run::Run;
 use crate::problem::Result;
 
 const MAX_DIFF_BYTES: usize = 60_000;
-const MAX_INSTRUCTION_CHARS: usize = 32_000;
 
-/// `config` is the one that the worker is served.
-pub async fn compose(run: &Run, job: &Job, worker: &Worker, config: &Config) -> Result<String> {
-    let (progress, role) = (&run.progress, &job.role);
-    let mut brief = format!("{CONDUCT}\n# Role: {}\n\n{}\n", role.name, role.prompt());
+/// All that follows the session's preamble. `config` is the one that the worker is served.
+pub async fn compose(run: &Run, job: &Job, config: &Config) -> Result<String> {
+    let (progress, mut brief) = (&run.progress, String::new());
     let mut add = |heading: &str, text: &str| {
         if !text.trim().is_empty() {
             brief += &format!("\n## {heading}\n\n{}\n", text.trim());
         }
     };
     add("What you may use", &means(run, job, config));
-    if worker.known.is_some_and(|known| known.needs_instructions) {
-        // From the commit, since the file in the worktree is a worker's to replace with a link.
-        for folder in Vec::from_iter(run.prefix.ancestors()).into_iter().rev() {
-            let path = folder.join("AGENTS.md").to_string_lossy().replace('\\', "/");
-            let text =
-                run.checkout.git(&["cat-file", "blob", &format!("{}:{path}", run.base.tree)]).await;
-            add(&path, &format!("{:.MAX_INSTRUCTION_CHARS$}", text.unwrap_or_default()));
-        }
-    }
     add("Goal", &run.request.goal);
     progress.context.iter().for_each(|(heading, text)| add(heading, text));
     add("Specification", progress.spec.as_deref().unwrap_or_default());

@@ -121,18 +121,10 @@ impl Engine<'_> {
         record: &mut Record,
     ) -> Result<Option<Failure>> {
         let worktree = self.worktrees.to_write(LANE, &run.head).await?;
-        let paths: Vec<_> = restored.iter().map(|path| format!(":(literal){path}")).collect();
-        for paths in paths.chunks(500) {
-            let restore = ["restore", "--staged", "--worktree", "--source", &run.base.commit, "--"];
-            worktree
-                .git(
-                    &restore
-                        .into_iter()
-                        .chain(paths.iter().map(String::as_str))
-                        .collect::<Vec<_>>(),
-                )
-                .await?;
-        }
+        let kept = run.pipeline.builds().flat_map(|folder| ["--exclude", folder]);
+        worktree.git(&["clean", "-ffdxq"].into_iter().chain(kept).collect::<Vec<_>>()).await?;
+        let restore = ["restore", "--staged", "--worktree", "--source", &run.base.commit];
+        worktree.on_paths(&restore, &Vec::from_iter(restored.iter().map(String::as_str))).await?;
         let sandbox = self.sandbox(run, &worktree, Access::Write, None).await?;
         for &stage in stages {
             if stage == Stage::Precommit
@@ -152,6 +144,11 @@ impl Engine<'_> {
                 let details = checks::excerpt(&output);
                 self.store.log(&self.id, record, "check", &format!("$ {command}\n{details}"))?;
                 if output.code != Some(0) {
+                    let last_words = details.lines().next_back().unwrap_or_default();
+                    let _ = self.memory.observe(vec![format!(
+                        "`{command}` {}: {last_words:.300}",
+                        output.describe_ending()
+                    )]);
                     return Ok(Some(Failure {
                         reason: format!("the check `{command}` {}", output.describe_ending()),
                         details,

@@ -22,6 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::git::{Checkout, Worktrees};
 use super::library::{Condition, Fan, Kind, Library, Step};
+use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
 use super::sandbox::{self, Access, Grounds, Level, Sandbox};
 use super::store::Store;
@@ -44,7 +45,8 @@ struct Engine<'a> {
     overrides: Overrides,
     config: Config,
     settings: Orchestration,
-    library: Library,
+    library: Arc<Library>,
+    memory: Memory,
     worktrees: Worktrees,
     levels: RefCell<HashMap<Isolation, Level>>,
     seats: Semaphore,
@@ -81,7 +83,8 @@ impl<'a> Engine<'a> {
         let settings = config.orchestration()?;
         Ok(Self {
             id: run.id.clone(),
-            library: Library::load(&config, &settings)?,
+            library: Library::load(&config, &settings)?.into(),
+            memory: run.memory(&config.locations),
             worktrees: Worktrees::new(&run.checkout, &store.folder_of(&run.id), &run.id),
             levels: RefCell::default(),
             seats: Semaphore::new(settings.limits.parallel.get()),
@@ -103,7 +106,12 @@ impl<'a> Engine<'a> {
             self.hooks(HookEvent::SessionStart, Object::new().with("source", source)).await.context;
         run.progress.context.insert("From the user's hooks".into(), context.join("\n"));
 
+        if run.progress.visit == 0 {
+            self.recall(run);
+        }
+
         let outcome = self.take_steps(run).await;
+        self.leave_notes(run).await;
         let published = self.publish(run).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;
@@ -269,6 +277,10 @@ impl<'a> Engine<'a> {
             access,
             checkout: Some(&run.checkout),
             env: run.pipeline.env(),
+            search_paths: run.pipeline.search_paths(
+                &run.checkout.root.join(&run.prefix),
+                &worktree.root.join(&run.prefix),
+            ),
             caches: self.config.paths(run.pipeline.caches()),
         };
         Sandbox::new(self.level(isolation).await?, &self.config, &self.settings, grounds)

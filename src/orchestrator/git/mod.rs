@@ -16,7 +16,10 @@ use crate::problem::{Cause, Problem, Result};
 /// The first with `merge-tree --write-tree`.
 const OLDEST_VERSION: [u32; 2] = [2, 38];
 /// A worker may have left anything in a worktree, so git runs no program on its say-so.
-const SETTINGS: [&str; 5] = [
+/// The rest keep the user's preferences for their own checkout from failing a run.
+const SETTINGS: [&str; 7] = [
+    "core.safecrlf=false",
+    "core.sparseCheckout=false",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.splitIndex=false",
@@ -81,7 +84,37 @@ impl Checkout {
         }
     }
 
+    /// Runs a command on any number of paths, which are taken literally.
+    pub async fn on_paths(&self, args: &[&str], paths: &[&str]) -> Result<String> {
+        let mut printed = String::new();
+        for some in paths.chunks(200) {
+            printed += &self.git(&[&["--literal-pathspecs"], args, &["--"], some].concat()).await?;
+        }
+        Ok(printed)
+    }
+
+    /// What has been written here that no commit can hold: files inside submodules.
+    pub async fn filled_submodules(&self) -> Result<Vec<String>> {
+        if !self.root.join(".gitmodules").exists() {
+            return Ok(Vec::new());
+        }
+        let listing = self.git(&["ls-files", "--stage", "-z"]).await?;
+        let paths = listing
+            .split('\0')
+            .filter_map(|line| Some(line.strip_prefix(SUBMODULE_MODE)?.split_once('\t')?.1));
+        Ok(paths
+            .filter(|it| fs::read_dir(self.root.join(it)).is_ok_and(|mut it| it.next().is_some()))
+            .map(String::from)
+            .collect())
+    }
+
     async fn attempt(&self, args: &[&str]) -> Result<Output> {
+        if !self.root.is_dir() {
+            return Err(Problem::invalid(
+                format!("{} is no longer there", self.root.display()),
+                "Move it back, or start a new run.",
+            ));
+        }
         let mut command = Command::new("git");
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(args);
         command
@@ -136,7 +169,11 @@ impl Checkout {
 
     /// The tree of all files that are not ignored. Stages them, so not for the user's own index.
     pub async fn tree_of_files(&self) -> Result<String> {
-        self.git(&["add", "--all"]).await?;
+        // Status 1 is for what cannot be added, such as a repository with no commit.
+        let added = self.attempt(&["add", "--all", "--ignore-errors"]).await?;
+        if !matches!(added.status.code(), Some(0 | 1)) {
+            return Err(failure("add", &added));
+        }
         self.git(&["write-tree"]).await
     }
 

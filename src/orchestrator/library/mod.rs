@@ -1,15 +1,19 @@
-//! Roles, workflows and modes: the registry's, with the user's and the project's laid over them.
+//! Roles, workflows, skills and the like: the registry's, with the user's and the project's over them.
 
+mod globs;
 mod role;
 pub mod routing;
+mod skill;
 mod workflow;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use globs::Globs;
 use include_dir::{Dir, include_dir};
 use indexmap::IndexMap;
-pub use role::{Ability, Role, glob_set};
+pub use role::Role;
+pub use skill::Skill;
 pub use workflow::{Condition, Fan, Kind, Loops, Step, Workflow};
 
 use crate::config::Config;
@@ -19,37 +23,87 @@ use crate::problem::{Problem, Result, suggestion};
 
 static ROLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/roles");
 static WORKFLOWS: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/workflows");
+static SKILLS: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/skills");
 
-/// What every worker is told first.
-pub const CONDUCT: &str = include_str!("../../../registry/conduct.md");
+/// Where other tools keep such files: the user's, and then the project's.
+type Sources = [(&'static str, &'static [&'static str])];
+const AGENT_FOLDERS: &Sources = &[
+    ("claude", &["~/.claude/agents", ".claude/agents"]),
+    (
+        "opencode",
+        &[
+            "~/.config/opencode/agent",
+            "~/.config/opencode/agents",
+            ".opencode/agent",
+            ".opencode/agents",
+        ],
+    ),
+];
+const SKILL_FOLDERS: &Sources = &[
+    ("agents", &["~/.agents/skills", ".agents/skills"]),
+    ("claude", &["~/.claude/skills", ".claude/skills"]),
+    ("codex", &["~/.codex/skills", ".codex/skills"]),
+    ("gemini", &["~/.gemini/skills", ".gemini/skills"]),
+    ("opencode", &["~/.config/opencode/skills", ".opencode/skills"]),
+];
 
-/// A mistake costs only the role or workflow that it is in.
+/// A mistake costs only the role, workflow or skill that it is in.
 pub struct Library {
     pub roles: BTreeMap<String, Result<Arc<Role>>>,
     pub workflows: BTreeMap<String, Result<Workflow>>,
     pub modes: IndexMap<String, Mode>,
+    pub skills: BTreeMap<String, Result<Skill>>,
+    /// By their paths, since the user's and the project's add up.
+    pub rules: IndexMap<String, Result<Skill>>,
 }
 
 impl Library {
     pub fn load(config: &Config, settings: &Orchestration) -> Result<Self> {
-        let all = |kind, folder: &'static Dir| {
-            let built_in = folder.files().map(move |file| {
-                let name = file.path().file_stem().unwrap_or_default().display().to_string();
-                let text = file.contents_utf8().unwrap_or_default().into();
-                Ok(Definition { kind, name, path: file.path().into(), text })
-            });
-            built_in.chain(config.definitions(kind)).collect::<Result<Vec<_>>>()
+        use definitions::Kind;
+        let ours = |kind, folder: &'static Dir| {
+            let built_in =
+                folder.files().chain(folder.dirs().flat_map(Dir::files)).map(move |file| {
+                    let name = file.path().to_string_lossy().split(['.', '/']).take(1).collect();
+                    Definition {
+                        kind,
+                        name,
+                        path: file.path().into(),
+                        text: Ok(file.contents_utf8().unwrap_or_default().into()),
+                    }
+                });
+            built_in.chain(config.definitions(kind))
         };
+        let foreign_skills = foreign(config, Kind::Skill, &settings.skill_sources, SKILL_FOLDERS)?;
+        let foreign_roles = foreign(config, Kind::Role, &settings.agent_files, AGENT_FOLDERS)?;
         let mut library = Self {
-            roles: role::merge(config, settings, all(definitions::Kind::Role, &ROLES)?)?,
+            roles: BTreeMap::new(),
             workflows: BTreeMap::new(),
             modes: routing::RULES.modes.clone().into_iter().chain(settings.modes.clone()).collect(),
+            skills: foreign_skills
+                .into_iter()
+                .chain(ours(Kind::Skill, &SKILLS))
+                .map(|it| (it.name.clone(), Skill::parse(&it)))
+                .collect(),
+            rules: config
+                .definitions(Kind::Rule)
+                .map(|it| (it.path.display().to_string(), Skill::parse(&it)))
+                .collect(),
         };
-        for file in all(definitions::Kind::Workflow, &WORKFLOWS)? {
+        library.roles =
+            role::merge(config, &library, foreign_roles, ours(Kind::Role, &ROLES).collect());
+        for file in ours(Kind::Workflow, &WORKFLOWS) {
             let workflow = Workflow::parse(&file, &|role| Ok(library.role(role)?.entry.report));
             library.workflows.insert(file.name, workflow);
         }
         Ok(library)
+    }
+
+    pub fn skill(&self, name: &str) -> Result<&Skill> {
+        let found = self.skills.get(&name.to_lowercase());
+        found
+            .ok_or_else(|| unknown("skill", name, self.skills.keys()))?
+            .as_ref()
+            .map_err(Problem::clone)
     }
 
     pub fn role(&self, name: &str) -> Result<&Arc<Role>> {
@@ -73,6 +127,29 @@ impl Library {
     pub fn mode(&self, name: &str) -> Result<&Mode> {
         self.modes.get(&name.to_lowercase()).ok_or_else(|| unknown("mode", name, self.modes.keys()))
     }
+}
+
+/// Other tools' files, from the sources that the user has chosen.
+fn foreign(
+    config: &Config,
+    kind: definitions::Kind,
+    chosen: &[String],
+    sources: &Sources,
+) -> Result<Vec<Definition>> {
+    let names: Vec<_> = sources.iter().map(|it| it.0.to_owned()).collect();
+    let mut files = Vec::new();
+    for name in chosen {
+        let source = sources.iter().find(|it| name.eq_ignore_ascii_case(it.0));
+        let (_, folders) = source
+            .ok_or_else(|| unknown(&format!("source of {}", kind.folder()), name, names.iter()))?;
+        files.extend(
+            folders
+                .iter()
+                .filter_map(|it| config.locations.expand(it))
+                .flat_map(|it| kind.read_all(&it)),
+        );
+    }
+    Ok(files)
 }
 
 fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Problem {

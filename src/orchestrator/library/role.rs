@@ -4,29 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use globset::{GlobBuilder, GlobSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::config::definitions::{Definition, Kind, front_matter};
+use super::{Globs, Library};
+use crate::acp::Ability;
+use crate::config::definitions::{Definition, front_matter};
 use crate::config::format::keys_of;
-use crate::config::orchestration::{Names, Orchestration, RoleEntry};
+use crate::config::orchestration::{Names, RoleEntry};
 use crate::config::{Config, Profile};
+use crate::orchestrator::sandbox::Level;
 use crate::problem::{Problem, Result, suggestion};
-
-/// Where other tools keep their agents: the user's, and then the project's.
-const AGENT_FOLDERS: [(&str, &[&str]); 2] = [
-    ("claude", &["~/.claude/agents", ".claude/agents"]),
-    (
-        "opencode",
-        &[
-            "~/.config/opencode/agent",
-            "~/.config/opencode/agents",
-            ".opencode/agent",
-            ".opencode/agents",
-        ],
-    ),
-];
 
 /// The names that Claude Code and OpenCode give their own tools.
 const OWN_TOOLS: [(Ability, &[&str]); 4] = [
@@ -42,16 +30,7 @@ pub struct Role {
     /// Where its hooks run.
     folder: PathBuf,
     /// `None` if it may write everything.
-    writes: Option<GlobSet>,
-}
-
-/// What an agent can do with tools of its own.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ability {
-    Read,
-    Edit,
-    Run,
-    Fetch,
+    writes: Option<Globs>,
 }
 
 #[derive(Default)]
@@ -63,9 +42,10 @@ struct Draft {
 /// Each layer changes the keys that it names. Other tools' agents only add roles.
 pub(super) fn merge(
     config: &Config,
-    settings: &Orchestration,
+    library: &Library,
+    foreign: Vec<Definition>,
     files: Vec<Definition>,
-) -> Result<BTreeMap<String, Result<Arc<Role>>>> {
+) -> BTreeMap<String, Result<Arc<Role>>> {
     let mut drafts = BTreeMap::<String, Result<Draft>>::new();
     let mut overlay = |name: &str, fields: Result<Map<String, Value>>, folder: &Path| {
         let below = drafts.remove(&name.to_lowercase()).unwrap_or(Ok(Draft::default()));
@@ -79,20 +59,8 @@ pub(super) fn merge(
         });
         drafts.insert(name.to_lowercase(), draft);
     };
-    for source in &settings.agent_files {
-        let (_, folders) =
-            AGENT_FOLDERS.iter().find(|it| source.eq_ignore_ascii_case(it.0)).ok_or_else(|| {
-                Problem::invalid(
-                    format!("`agentFiles` names `{source}`"),
-                    "It can name `claude` and `opencode`.",
-                )
-            })?;
-        for folder in folders.iter().filter_map(|folder| config.locations.expand(folder)) {
-            let foreign = Kind::Role.read_all(&folder).flatten();
-            for file in foreign.filter(|file| files.iter().all(|ours| ours.name != file.name)) {
-                overlay(&file.name, read(&file, |fields| Ok(translate(fields))), &folder);
-            }
-        }
+    for file in foreign.iter().filter(|file| files.iter().all(|ours| ours.name != file.name)) {
+        overlay(&file.name, read(file, |fields| Ok(translate(fields))), &config.locations.config);
     }
     for file in &files {
         let is_users = file.path.starts_with(&config.locations.config);
@@ -105,17 +73,22 @@ pub(super) fn merge(
     config
         .role_changes()
         .for_each(|(name, fields, folder)| overlay(name, Ok(fields.clone()), folder));
-    Ok(drafts
+    let role = |name: &String, draft| {
+        Role::new(name.clone(), draft, library)
+            .map(Arc::new)
+            .map_err(|it| it.within(format!("the role `{name}`")))
+    };
+    drafts
         .into_iter()
-        .map(|(name, draft)| (name.clone(), draft.and_then(|it| Role::new(name, it)).map(Arc::new)))
-        .collect())
+        .map(|(name, draft)| (name.clone(), draft.and_then(|it| role(&name, it))))
+        .collect()
 }
 
 fn read(
     file: &Definition,
     to_ours: impl Fn(Map<String, Value>) -> Result<Map<String, Value>>,
 ) -> Result<Map<String, Value>> {
-    let (fields, body) = front_matter(&file.path, &file.text)?;
+    let (fields, body) = front_matter(file)?;
     let mut fields = to_ours(fields).map_err(|problem| problem.within(file.path.display()))?;
     fields.extend((!body.is_empty()).then(|| ("prompt".into(), body.into())));
     for (key, value) in &fields {
@@ -180,17 +153,51 @@ fn translate(theirs: Map<String, Value>) -> Map<String, Value> {
 }
 
 impl Role {
-    fn new(name: String, Draft { fields, folder }: Draft) -> Result<Self> {
-        let entry = RoleEntry::deserialize(fields).expect("each key has been checked");
-        if entry.prompt.is_none() {
-            let hint = format!("Check its name, or write its prompt in roles/{name}.md.");
-            return Err(Problem::invalid(format!("the role `{name}` has no prompt"), hint));
+    fn new(name: String, Draft { mut fields, folder }: Draft, library: &Library) -> Result<Self> {
+        // A key with no value is a list with nothing in it, and not leave to do anything.
+        for key in ["writes", "allowedTools"] {
+            fields
+                .get_mut(key)
+                .filter(|it| it.is_null())
+                .into_iter()
+                .for_each(|it| *it = Value::Array(Vec::new()));
         }
-        let writes = entry.writes.as_ref().map(|globs| glob_set(&globs.0)).transpose();
-        let writes = writes.map_err(|error| {
-            Problem::invalid(format!("the role `{name}`: {error}"), "Correct `writes`.")
-        })?;
+        let mut entry = RoleEntry::deserialize(fields).expect("each key has been checked");
+        if entry.prompt.is_none() {
+            return Err(Problem::invalid(
+                "it has no prompt",
+                format!("Check its name, or write its prompt in roles/{name}.md."),
+            ));
+        }
+        for skill in
+            entry.skills.0.iter().map(|name| library.skill(name)).collect::<Result<Vec<_>>>()?
+        {
+            entry.model = entry.model.take().or(skill.model.clone());
+            entry
+                .allowed_tools
+                .iter_mut()
+                .for_each(|tools| tools.0.extend(skill.allowed_tools.clone()));
+        }
+        for tools in entry.allowed_tools.iter_mut().chain([&mut entry.disallowed_tools]) {
+            let is_partial = |tool: &&String| tool.contains('(');
+            if let Some(tool) = tools.0.iter().find(is_partial) {
+                return Err(Problem::invalid(
+                    format!("`{tool}` names part of a tool, which cannot be enforced"),
+                    "Name the whole tool, and guard it with a `PreToolUse` hook.",
+                ));
+            }
+            tools.0 =
+                tools.0.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect();
+        }
+        let writes = entry.writes.as_ref().map(|globs| Globs::new(&globs.0)).transpose();
+        let writes =
+            writes.map_err(|error| Problem::invalid(error.to_string(), "Correct `writes`."))?;
         Ok(Self { name, entry, folder, writes })
+    }
+
+    /// A command can write, so with no sandbox a read-only role may run none.
+    pub fn may_run_in(&self, level: &Level) -> bool {
+        self.may(Ability::Run) && !(self.is_read_only() && level.is_none())
     }
 
     pub fn prompt(&self) -> &str {
@@ -198,7 +205,7 @@ impl Role {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.writes.as_ref().is_some_and(GlobSet::is_empty) || !self.lists(Ability::Edit)
+        self.writes.as_ref().is_some_and(Globs::is_empty) || !self.lists(Ability::Edit)
     }
 
     /// `path` is from the project's folder.
@@ -254,15 +261,4 @@ impl Ability {
     pub fn tool_name(self) -> &'static str {
         OWN_TOOLS.iter().find(|it| it.0 == self).expect("each is listed").1[0]
     }
-}
-
-/// As in `.gitignore`, `*` stays within a folder, and a folder stands for all that is in it.
-pub fn glob_set(globs: &[String]) -> Result<GlobSet, globset::Error> {
-    let trimmed = globs.iter().map(|glob| glob.trim_start_matches("./").trim_matches('/'));
-    let forms = trimmed.flat_map(|glob| [glob.to_owned(), format!("{glob}/**")]);
-    GlobSet::new(
-        forms
-            .map(|form| GlobBuilder::new(&form).literal_separator(true).build())
-            .collect::<Result<Vec<_>, _>>()?,
-    )
 }

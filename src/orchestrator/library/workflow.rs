@@ -92,7 +92,7 @@ impl Workflow {
     pub(super) fn parse(file: &Definition, form_of: FormOf) -> Result<Self> {
         let invalid =
             |detail: String| Problem::invalid(detail, "docs/workflows.md has the format.");
-        let written = Syntax::Json.parse(&file.path, &file.text)?;
+        let written = Syntax::Json.parse(&file.path, &file.text.clone()?)?;
         let read = || {
             let mut workflow =
                 Self::deserialize(written).map_err(|error| invalid(error.to_string()))?;
@@ -142,6 +142,8 @@ impl Workflow {
                 || (step.kind != Kind::Check && step.stages.is_some())
             {
                 "has keys that belong to another `kind`"
+            } else if step.stages.iter().flatten().any(|it| matches!(it, Stage::Env | Stage::Fix)) {
+                "names a stage that only `gateway check` runs"
             } else if step
                 .saves
                 .as_ref()

@@ -14,7 +14,7 @@ pub use findings::Finding;
 pub use flow::{Flow, MAX_STALLS};
 use indexmap::IndexMap;
 pub use plan::{Delta, Plan, Slice, Track};
-pub use record::{Record, StepState, Usage};
+pub use record::{Record, StepState};
 pub use report::{Outcome, Report};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,8 @@ use super::checks::Pipeline;
 use super::git::{Checkout, Revision};
 use super::library::routing::RULES;
 use super::library::{Step, Workflow};
+use super::memory::{Claim, Memory};
+use crate::config::Locations;
 
 /// What a run is asked to do.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -119,6 +121,9 @@ pub struct Progress {
     pub summary: String,
     /// What the user should know.
     pub notes: BTreeSet<String>,
+    pub claims: Vec<Claim>,
+    /// For `AGENTS.md`.
+    pub suggestions: Vec<String>,
 
     pub track: Option<Track>,
     pub topics: Vec<String>,
@@ -160,6 +165,10 @@ impl Run {
         format!("gateway/{}", self.id)
     }
 
+    pub fn memory(&self, locations: &Locations) -> Memory {
+        Memory::of(locations, &self.checkout.root.join(&self.prefix))
+    }
+
     pub fn has_change(&self) -> bool {
         self.head.tree != self.base.tree
     }
@@ -181,7 +190,17 @@ impl Run {
         });
         let doubt =
             verdict.and_then(|it| it.doubt.clone()).filter(|doubt| !self.reason.contains(doubt));
-        touched.into_iter().chain(doubt).chain(self.progress.notes.clone()).collect()
+        let suggestions = self
+            .progress
+            .suggestions
+            .iter()
+            .map(|it| format!("suggested for AGENTS.md: {it:.500}"));
+        touched
+            .into_iter()
+            .chain(doubt)
+            .chain(self.progress.notes.clone())
+            .chain(suggestions)
+            .collect()
     }
 
     /// Takes the lead's word on the goal's size, unless the goal itself says otherwise.

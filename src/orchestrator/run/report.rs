@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Finding, Plan, Track};
 use crate::config::orchestration::Form;
+use crate::orchestrator::memory::Claim;
 
 const MAX_TOPICS: usize = 3;
 const MAX_BYTES: usize = 256 << 10;
@@ -36,6 +37,12 @@ pub struct Report {
     pub plan: Option<Plan>,
     #[serde(default)]
     pub findings: Vec<Finding>,
+    /// Lasting facts that you learnt, and that the code does not say. As a rule, none.
+    #[serde(default)]
+    pub claims: Vec<Claim>,
+    /// A line that AGENTS.md lacks, if any.
+    #[serde(default)]
+    pub suggestion: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,12 +78,16 @@ impl Report {
         if arguments.to_string().len() > MAX_BYTES {
             return Err("it is over the limit of 256 KiB".into());
         }
-        let report = Self::deserialize(arguments).map_err(|error| error.to_string())?;
+        let mut report = Self::deserialize(arguments).map_err(|error| error.to_string())?;
+        let claims =
+            report.claims.into_iter().map(|claim| Claim { replaces: None, ..claim }.tidied());
+        report.claims = claims.collect::<Result<_, _>>()?;
         report.plan.as_ref().map_or(Ok(()), Plan::validate)?;
         let missing = match form {
             Form::Route if report.track.is_none() => Some("track"),
             Form::Spec if report.spec.trim().is_empty() => Some("spec"),
             Form::Plan if report.plan.is_none() => Some("plan"),
+            _ if report.claims.iter().any(|claim| claim.verify.is_none()) => Some("verify"),
             _ => None,
         };
         match missing.filter(|_| report.status == Outcome::Done) {
@@ -91,7 +102,7 @@ impl Report {
 
 fn keys(form: Form) -> impl Iterator<Item = &'static str> {
     let own: &[_] = match form {
-        Form::Work => &["scopeChange"],
+        Form::Work => &["scopeChange", "claims", "suggestion"],
         Form::Route => &["track", "explore"],
         Form::Spec => &["spec"],
         Form::Plan => &["plan"],

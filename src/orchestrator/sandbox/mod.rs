@@ -33,6 +33,7 @@ pub struct Sandbox {
     /// What only concerns a sandbox that sees this machine's files.
     host_mounts: Vec<Mount>,
     inherit: Vec<String>,
+    search_paths: Vec<(String, String)>,
 }
 
 /// What a sandbox is for.
@@ -45,6 +46,7 @@ pub struct Grounds<'a> {
     pub checkout: Option<&'a Checkout>,
     /// The variables and caches of the project's toolchains.
     pub env: Vec<String>,
+    pub search_paths: Vec<(String, String)>,
     pub caches: Vec<PathBuf>,
 }
 
@@ -62,6 +64,23 @@ pub struct Confined {
     pub group: Group,
     level: Level,
     label: String,
+}
+
+impl<'a> Grounds<'a> {
+    /// A folder as it is, for work that is no part of a run.
+    pub fn in_place(folder: &'a Path, access: Access) -> Self {
+        let (env, search_paths, caches) = Default::default();
+        Self {
+            run: "none",
+            root: folder,
+            folder: folder.into(),
+            access,
+            checkout: None,
+            env,
+            search_paths,
+            caches,
+        }
+    }
 }
 
 impl Sandbox {
@@ -91,15 +110,19 @@ impl Sandbox {
         let host_mounts = (grounds.caches.into_iter().map(|path| (path, Access::Write)))
             .chain(users.chain([grounds.root.join(".git")]).map(|path| (path, Access::Read)))
             .chain(secrets.map(|path| (path, Access::Hidden)));
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|error| Problem::file("work in", path, error))
+        };
         Ok(Self {
             level,
-            root: grounds.root.into(),
-            folder: grounds.folder,
+            root: real(grounds.root)?,
+            folder: real(&grounds.folder)?,
             run: grounds.run.into(),
             home: locations.user_home.clone(),
             mounts: own.into_iter().chain(asked).collect(),
             host_mounts: host_mounts.collect(),
             inherit: [grounds.env, settings.inherit_env.clone()].concat(),
+            search_paths: grounds.search_paths,
             scratch,
         })
     }
@@ -148,6 +171,10 @@ impl Sandbox {
             program.env.insert(name.into(), Some(value.to_owned().into()));
         }
         let is_container = matches!(self.level, Level::Container { .. });
+        // A container has its own tools, and the user's are not there.
+        for (name, value) in self.search_paths.iter().filter(|it| !is_container || it.0 != "PATH") {
+            program.env.entry(name.clone()).or_insert(Some(value.clone().into()));
+        }
         let path = if is_container { program.command.clone().into() } else { program.locate()? };
         let shared = self.host_mounts.iter().filter(|_| !is_container);
         let mut mounts: Vec<Mount> = (self.mounts.iter().chain(more).chain(shared))

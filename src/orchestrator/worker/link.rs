@@ -10,12 +10,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::acp;
-use crate::config::WORKER;
+use crate::config::{BUILT_IN, WORKER};
 use crate::platform::{self, LocalListener};
 use crate::problem::{Problem, Result};
 use crate::router::Gateway;
-use crate::{protocol, serve};
+use crate::{acp, protocol, serve};
 
 pub const LINK_COMMAND: &str = "link-helper";
 const CREDENTIAL_VARIABLE: &str = "GATEWAY_STEP_TOKEN";
@@ -64,10 +63,10 @@ impl Door {
     /// It has the name that users mount the gateway by, and so takes that entry's place.
     pub fn entry(&self) -> acp::Server {
         acp::Server {
-            name: "gateway",
+            name: BUILT_IN.into(),
             command: platform::own_program(),
             args: vec![LINK_COMMAND.into(), self.socket.to_string_lossy().into()],
-            env: [(CREDENTIAL_VARIABLE, self.credential.clone())],
+            env: vec![(CREDENTIAL_VARIABLE.into(), self.credential.clone())],
         }
     }
 

@@ -1,10 +1,9 @@
 //! One agent, in a process and a sandbox of its own, for one step.
 
-mod acp;
-mod desk;
 mod link;
 mod permissions;
 mod session;
+mod workplace;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,10 +11,11 @@ use std::sync::Arc;
 pub use link::{LINK_COMMAND, link};
 use serde::{Deserialize, Serialize};
 pub use session::{News, Session};
+pub use workplace::Workplace;
 
 use super::library::{Library, Role};
 use super::sandbox::{Access, Grounds, Level, Sandbox};
-use crate::config::orchestration::{Form, Limits};
+use crate::config::orchestration::{Form, Orchestration};
 use crate::config::{Config, Overrides, Worker};
 use crate::problem::{Cause, Problem, Result};
 use crate::wire::Object;
@@ -28,7 +28,10 @@ pub struct Assignment<'a> {
     pub model: Option<&'a str>,
     pub effort: Option<&'a str>,
     pub sandbox: Arc<Sandbox>,
-    pub limits: &'a Limits,
+    pub settings: &'a Orchestration,
+    pub library: Arc<Library>,
+    /// What is left of the run's.
+    pub tokens: Option<u64>,
     /// For its stderr.
     pub log: PathBuf,
 }
@@ -59,7 +62,7 @@ impl From<Problem> for Fault {
 
 impl Assignment<'_> {
     fn max_turns(&self) -> u32 {
-        self.role.entry.max_turns.unwrap_or(self.limits.turns)
+        self.role.entry.max_turns.unwrap_or(self.settings.limits.turns)
     }
 
     /// What each of its hooks is told.
@@ -87,7 +90,8 @@ impl Errand<'_> {
     ) -> Result<T> {
         let config = Config::load(self.overrides)?;
         let settings = config.orchestration()?;
-        let role = Library::load(&config, &settings)?.role(self.role)?.clone();
+        let library = Arc::new(Library::load(&config, &settings)?);
+        let role = library.role(self.role)?.clone();
         let name = match self.seat.map(|it| it.0).or(role.entry.worker.as_deref()) {
             Some(name) => name,
             None => settings.worker_names()?[0],
@@ -96,18 +100,9 @@ impl Errand<'_> {
         let level =
             Level::find(role.entry.isolation.unwrap_or(settings.isolation), &settings.container)
                 .await?;
-        let (env, caches) = Default::default();
-        let grounds = Grounds {
-            run: "errand",
-            root: self.folder,
-            folder: self.folder.into(),
-            access: Access::Read,
-            checkout: None,
-            env,
-            caches,
-        };
+        let grounds = Grounds::in_place(self.folder, Access::Read);
         let assignment = Assignment {
-            run: "errand",
+            run: grounds.run,
             role: role.clone(),
             form: Form::Work,
             model: self
@@ -117,7 +112,9 @@ impl Errand<'_> {
             effort: role.entry.effort.as_deref(),
             worker: &worker,
             sandbox: Sandbox::new(level, &config, &settings, grounds)?.into(),
-            limits: &settings.limits,
+            settings: &settings,
+            library,
+            tokens: None,
             log: config.locations.log_file(&format!("worker-{name}")),
         };
         // It may itself be what a hook asked for.

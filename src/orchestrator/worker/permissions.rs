@@ -4,11 +4,11 @@
 use std::path::{Component, Path};
 
 use super::Assignment;
-use super::acp::Permission;
+use crate::acp::Ability;
+use crate::acp::client::Permission;
 use crate::config::Config;
 use crate::config::hooks::HookEvent;
 use crate::hooks::Occasion;
-use crate::orchestrator::library::Ability;
 
 /// Why not, if it may not.
 pub async fn refusal(
@@ -27,9 +27,11 @@ pub async fn refusal(
         path.starts_with(sandbox.scratch()) && is_plain
             || within.is_some_and(|it| role.may_write(&sandbox.in_project(it)))
     };
-    if !role.may(ability) {
+    if worker.is_strict {
+        return Some("it is held to the gateway's tools".into());
+    } else if !role.may(ability) {
         return Some(format!("the role `{}` may not use {}", role.name, ability.tool_name()));
-    } else if ability == Ability::Run && role.is_read_only() && sandbox.level.is_none() {
+    } else if ability == Ability::Run && !role.may_run_in(&sandbox.level) {
         return Some("with no sandbox, a read-only role may run no command".into());
     } else if let Some(path) =
         asked.paths.iter().find(|path| ability == Ability::Edit && !may_write(path))

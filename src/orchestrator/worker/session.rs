@@ -10,21 +10,20 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::acp::{Agent, Choice, Conversation, Update};
-use super::desk::Desk;
-use super::link::Door;
-use super::{Assignment, Fault, permissions};
+use super::{Assignment, Fault, Workplace, permissions};
+use crate::acp::client::{Agent, Conversation, Update};
+use crate::acp::{Allowance, Choice, Usage};
 use crate::config::Config;
 use crate::config::hooks::HookEvent;
+use crate::data::CONDUCT;
 use crate::hooks::Occasion;
-use crate::orchestrator::library::Role;
-use crate::orchestrator::run::{Report, Usage};
+use crate::orchestrator::desk::{Desk, Setting};
+use crate::orchestrator::run::Report;
 use crate::orchestrator::sandbox::{Access, Confined, Level};
+use crate::platform;
 use crate::problem::{Cause, Problem, Result, suggestion};
-use crate::router::Gateway;
 use crate::sync::Lock;
 use crate::upstream::Stderr;
-use crate::{built_in, journal, platform};
 
 const START_TIME: Duration = Duration::from_mins(2);
 /// How long an agent gets to save its state and exit.
@@ -45,9 +44,7 @@ type Observer<'a> = Box<dyn FnMut(Usage, Option<News>) -> Result<(), Fault> + 'a
 pub struct Session<'a> {
     assignment: &'a Assignment<'a>,
     observer: Observer<'a>,
-    gateway: Arc<Gateway>,
-    desk: Arc<Desk>,
-    door: Door,
+    workplace: Workplace,
     process: Confined,
     stderr: (Arc<Stderr>, AbortOnDropHandle<()>),
     agent: Rc<Agent>,
@@ -63,8 +60,6 @@ pub struct Session<'a> {
     said: String,
     /// What it last ended a turn with.
     last_words: String,
-    pub open_todos: usize,
-    pub most_todos: usize,
 }
 
 impl<'a> Session<'a> {
@@ -101,15 +96,16 @@ impl<'a> Session<'a> {
             .chain(protected.chain([platform::own_program()]).map(|path| (path, Access::Read)))
             .collect();
 
-        let gateway = Gateway::new(config);
-        let desk = Arc::new(Desk {
-            form: assignment.form,
+        let setting = Setting {
+            role: assignment.role.clone(),
+            form: Some(assignment.form),
+            sandbox: sandbox.clone(),
+            library: assignment.library.clone(),
+            is_strict: worker.is_strict,
             redactor: worker.redactor.clone(),
-            report: None.into(),
-        });
-        built_in::mount(&gateway, desk.clone());
-        journal::keep(&gateway);
-        let door = Door::open(gateway.clone(), sandbox.scratch())?;
+            hook_details: assignment.hook_details(),
+        };
+        let workplace = Workplace::open(config, assignment.settings, setting)?;
 
         let mut process = sandbox.spawn(&program, &mounts)?;
         let child = &mut process.group.child;
@@ -123,9 +119,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             assignment,
             observer,
-            gateway,
-            desk,
-            door,
+            workplace,
             process,
             stderr,
             agent: agent.into(),
@@ -137,17 +131,17 @@ impl<'a> Session<'a> {
             running_tools: HashSet::new(),
             said: String::new(),
             last_words: String::new(),
-            open_todos: 0,
-            most_todos: 0,
         })
     }
 
     pub async fn greet(&mut self) -> Result<(), Fault> {
-        let (agent, Assignment { worker, sandbox, model, effort, limits, .. }) =
+        let (agent, Assignment { worker, sandbox, model, effort, settings, tokens, .. }) =
             (self.agent.clone(), self.assignment);
-        let patience = START_TIME.min(limits.silence.0);
-        let mut conversation =
-            self.follow(agent.open(&sandbox.folder, self.door.entry()), patience).await?;
+        let patience = START_TIME.min(settings.limits.silence.0);
+        let allowance = Allowance { turns: Some(self.assignment.max_turns()), tokens: *tokens };
+        let mut conversation = self
+            .follow(agent.open(&sandbox.folder, self.workplace.entry(), allowance), patience)
+            .await?;
         if let Some(model) =
             model.filter(|_| worker.known.is_none_or(|it| it.model_option.is_none()))
         {
@@ -180,7 +174,7 @@ impl<'a> Session<'a> {
         self.note("prompt", text)?;
         self.is_in_turn = true;
         let (tokens, limit) = self
-            .follow(agent.prompt(&conversation, text), self.assignment.limits.silence.0)
+            .follow(agent.prompt(&conversation, text), self.assignment.settings.limits.silence.0)
             .await?;
         self.is_in_turn = false;
         self.usage = self.usage + tokens.filter(|_| !self.keeps_totals).unwrap_or_default();
@@ -194,25 +188,45 @@ impl<'a> Session<'a> {
             .map_or(Ok(()), |reason| Err(Fault::lasting(reason)))
     }
 
-    pub fn role(&self) -> &Role {
-        &self.assignment.role
+    pub fn desk(&self) -> &Desk {
+        &self.workplace.desk
+    }
+
+    /// What it is served.
+    pub fn config(&self) -> Arc<Config> {
+        self.workplace.gateway.config()
+    }
+
+    /// What a brief starts with: how to behave, the role, and the project's instructions.
+    pub fn preamble(&self) -> String {
+        let Assignment { role, worker, .. } = self.assignment;
+        let own = format!("# Role: {}\n\n{}\n", role.name, role.prompt());
+        if worker.is_self_briefed() {
+            return own;
+        }
+        format!(
+            "{CONDUCT}\n{own}\n{}",
+            self.desk().instructions(
+                worker.known.is_none_or(|it| !it.needs_instructions) && !worker.is_strict
+            )
+        )
     }
 
     pub fn report(&self) -> Option<Report> {
-        self.desk.report.locked().clone()
+        self.desk().state.locked().report.clone()
     }
 
     /// Why the role's `Stop` hooks want more of it, if they do. Its report is then void.
     pub async fn objection(&self, is_repeat: bool) -> Option<String> {
         let details = self.assignment.hook_details().with("stop_hook_active", is_repeat);
         let objection =
-            Occasion::of_run(&self.gateway.config(), HookEvent::Stop).run(details).await.objection;
-        objection.inspect(|_| *self.desk.report.locked() = None)
+            Occasion::of_run(&self.config(), HookEvent::Stop).run(details).await.objection;
+        objection.inspect(|_| self.desk().state.locked().report = None)
     }
 
     pub fn missing_report(&self) -> String {
         match self.assignment.worker.redactor.redact(self.last_words.trim()) {
-            _ if !self.door.was_used() => {
+            _ if !self.workplace.door.was_used() => {
                 "gave no report, and never connected to the gateway's MCP server".into()
             }
             said if said.is_empty() => "gave no report".into(),
@@ -228,8 +242,7 @@ impl<'a> Session<'a> {
         }
         drop(self.agent);
         let _ = timeout(GRACE, self.process.group.child.wait()).await;
-        tokio::join!(self.process.end(), self.door.close());
-        self.gateway.shut_down().await;
+        tokio::join!(self.process.end(), self.workplace.close());
     }
 
     /// Waits for the answer to a request, and meanwhile deals with what the agent sends.
@@ -281,9 +294,7 @@ impl<'a> Session<'a> {
                 self.note("result", &output)?;
             }
             Update::ToolInput(input) => self.note("input", &input)?,
-            Update::OpenTodos(open) => {
-                (self.open_todos, self.most_todos) = (open, self.most_todos.max(open))
-            }
+            Update::OpenTodos(open) => self.desk().state.locked().note_todos(open),
             Update::Spent { context_fill, cost, tokens } => {
                 self.keeps_totals |= tokens.is_some();
                 let cost = cost.filter(|it| it.is_finite()).unwrap_or(self.usage.cost);
@@ -291,8 +302,7 @@ impl<'a> Session<'a> {
                 self.note("usage", &serde_json::json!(self.usage).to_string())?;
             }
             Update::Asks(asked) => {
-                let refusal =
-                    permissions::refusal(self.assignment, &self.gateway.config(), &asked).await;
+                let refusal = permissions::refusal(self.assignment, &self.config(), &asked).await;
                 let news = refusal.map(|why| format!("{}: {why}", asked.title));
                 asked.answer(news.is_none());
                 self.note("denied", &news.unwrap_or_default())?;

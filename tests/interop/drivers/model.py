@@ -1,7 +1,8 @@
 """A scripted model behind four vendors' APIs: it searches, calls the best hit, and then stops.
 
 Usage: model.py PORT QUERY ARGUMENTS TRANSCRIPT. Each tool result that a host sends for the first
-time is appended to TRANSCRIPT, as a line of JSON. With the QUERY `load:CATEGORY` it loads that
+time is appended to TRANSCRIPT, as a line of JSON, and the names of the latest request's tools go
+beside it. With the QUERY `load:CATEGORY` it loads that
 category, and reads a file with the tool that the host then lists. With the QUERY `roles` it plays
 a run's workers: ARGUMENTS gives each role's calls, as the end of a tool's name and its arguments.
 """
@@ -50,6 +51,7 @@ def decide(request: Json, results: list[Any]) -> Call | None:
             seen.append(text(result))
             print(json.dumps(seen[-1]), file=transcript)
     names = [it["name"] for it in objects(request.get("tools")) if isinstance(it.get("name"), str)]
+    Path(TRANSCRIPT).with_suffix(".tools").write_text(json.dumps(names))
     if QUERY == "roles":
         role = re.search(r"# Role: ([\w-]+)", json.dumps(request))
         left = json.loads(ARGUMENTS)[role[1]][len(results) :] if role else []

@@ -34,7 +34,7 @@ fn a_conflict_on_apply_changes_nothing() {
     project.accept_edits();
     let refused = project.run(&["runs", "apply"]);
     assert_eq!(refused.status, 1);
-    assert_contains!(refused.stderr, "conflicts with your own edits to answer.txt");
+    assert_contains!(refused.stderr, "conflicts with your own answer.txt");
     project.assert_untouched();
     assert_eq!(project.on_branch(&run, "answer.txt"), "42\n");
 
@@ -102,4 +102,61 @@ fn clean_removes_only_what_runs_made_and_keeps_unapplied_work() {
     project.succeed(&["runs", "clean", "--all"]);
     assert_eq!(project.git("branch --list 'gateway/*'"), "  gateway/theirs\n");
     assert_eq!(project.git("worktree list").lines().count(), 2);
+}
+
+#[test]
+fn a_folder_that_holds_anything_of_the_users_is_never_replaced() {
+    for own in [
+        "touch conf/keys.local",
+        "rm -r conf; git init -q conf; git -C conf commit -q --allow-empty -m Mine",
+    ] {
+        let mut project =
+            Project::new(json!([always(json!([solve(), sh("rm -r conf; touch conf"), done()]))]));
+        project.write("project/conf/tracked", "");
+        project.git(&format!("status >/dev/null; {own}"));
+        project.accept_edits();
+        assert_contains!(
+            project.expect("blocked", &["run", "-w", "task", "--apply", "Go"])["reason"],
+            "your own conf/"
+        );
+    }
+}
+
+#[test]
+fn apply_keeps_permissions_and_line_endings_and_reaches_past_a_sparse_checkout() {
+    let project = Project::new(json!([always(json!([
+        solve(),
+        sh("echo two >>dos.txt; echo more >>far/old; touch far/new"),
+        done()
+    ]))]));
+    project.write("project/dos.txt", "one\r\n");
+    project.write("project/far/old", "old\n");
+    project.git("config core.autocrlf input; git add -A; git commit -qm More; git config core.safecrlf true; git sparse-checkout set tests; chmod 600 answer.txt");
+    project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
+    assert_eq!(
+        [
+            project.read("project/dos.txt"),
+            project.read("project/far/old"),
+            project.read("project/far/new")
+        ],
+        ["one\r\ntwo\r\n", "old\nmore\n", ""]
+    );
+    assert!(project.git("status >/dev/null; ls -l answer.txt").starts_with("-rw-------"));
+}
+
+#[test]
+fn a_commit_on_the_branch_while_the_run_goes_on_is_kept() {
+    let wait = sh("until [ -e ~/go ]; do sleep 0.02; done");
+    let project = Project::new(json!([
+        once(always(json!([sh("touch first"), done()]))),
+        always(json!([wait, solve(), done()]))
+    ]));
+    let id = project.detach(&["-w", "task", "Go"]);
+    project.wait_for_prompts(2);
+    project.git(&format!("worktree add -q ../edit gateway/{id} && cd ../edit && touch late && git add late && git commit -qm Late && git worktree remove ."));
+    project.write("home/go", "");
+    let run = project.expect("ready", &["runs", "show", "--follow"]);
+    assert_contains!(project.on_branch(&run, ""), "first", "late");
+    assert_eq!(run["verified"], true);
+    assert_contains!(project.run(&["runs", "reply", &id, "no"]).stderr, "has asked nothing");
 }

@@ -174,3 +174,52 @@ fn presets_are_chosen_by_the_projects_files() {
         );
     }
 }
+
+#[test]
+fn a_script_that_npm_reaches_counts_as_a_check() {
+    for weaken in ["echo true >scripts/go.sh", "sed -i 's|sh scripts/go.sh|true|' package.json"] {
+        let mut project =
+            Project::with(json!([always(json!([sh(weaken), done()]))]), json!({"checks": null}));
+        project.write(
+            "project/package.json",
+            r#"{"scripts": {"test": "npm run unit", "unit": "sh scripts/go.sh"}}"#,
+        );
+        project.write("project/scripts/go.sh", "false");
+        project.write_program(
+            "bin/npm",
+            r#"#!/bin/sh
+eval "$(sed 's/.*"unit": "\(.*\)".*/\1/' package.json)""#,
+        );
+        project.sandbox.set("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
+        project.accept_edits();
+        assert_contains!(project.task("ready")["reason"], "pass only with the changed");
+    }
+}
+
+#[test]
+fn nothing_that_one_check_leaves_helps_the_next_and_a_blank_one_is_none() {
+    let rules = json!([always(json!([sh("echo >>notes.md"), done()]))]);
+    Project::with(
+        rules.clone(),
+        json!({"checks": "test -e built.local || { touch built.local; false; }"}),
+    )
+    .task("failed");
+    assert_eq!(Project::with(rules, json!({"checks": [" "]})).task("ready")["verified"], false);
+}
+
+#[test]
+fn python_is_checked_with_the_projects_environment_on_the_copys_code() {
+    let mut project = Project::with(
+        json!([always(json!([sh("touch src/new"), done()]))]),
+        json!({"checks": null}),
+    );
+    project.write("project/pyproject.toml", "");
+    project.write("project/src/old", "");
+    project.write("project/.venv/.gitignore", "*");
+    project.write_program(
+        "project/.venv/bin/python3",
+        "#!/bin/sh\ntest -e \"${PYTHONPATH%%:*}/new\"\n",
+    );
+    project.accept_edits();
+    assert_eq!(project.task("ready")["verified"], true);
+}

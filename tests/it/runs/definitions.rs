@@ -85,12 +85,13 @@ fn doctor_names_each_mistake_and_the_rest_still_works() {
     insta::with_settings!({filters => vec![(r"· [\d.]+ m?s", "· [TIME]"), (r"\d+\.\d+\.\d+\S*", "[VERSION]"), (r"found in .*", "found in [PATH]")]}, {
         insta::assert_snapshot!(section, @"
         Orchestrator
-          ✗ roles       the role `coderr` has no prompt
+          ✗ roles       the role `coderr`: it has no prompt
                         → Check its name, or write its prompt in roles/coderr.md.
           ✗ roles       ~/.config/gateway/roles/scribe.md: unknown key `write`
                         → Did you mean `writes`?
           ✗ workflows   ~/.config/gateway/workflows/ahead.jsonc: the step `a` goes `back` to a step that does not come before it
                         → docs/workflows.md has the format.
+          ✓ skills      12
           ✓ git         [VERSION]
           ! sandbox     none: workers and checks can write wherever you can
                         → Install bubblewrap, or set `orchestrator.isolation` to `container`.
@@ -120,4 +121,25 @@ fn a_mistake_in_the_section_costs_only_runs() {
     error: [ROOT]/home/.config/gateway/config.json:2:18: unknown key `defaultWorkr`
       → Did you mean `defaultWorker`?
     ");
+}
+
+#[test]
+fn a_restriction_holds_however_it_is_written_or_else_is_refused() {
+    let project =
+        Project::with(json!([always(json!([solve(), done()]))]), json!({"isolation": "none"}));
+    project.write("home/.config/gateway/roles/unused.md", b"caf\xe9");
+    for front in [
+        "---\nwrites: ['**', '!answer.txt']",
+        "---\ndisallowedTools: Edit Write",
+        "---\nwrites:",
+        "<!-- MIT -->\n---\nwrites: []",
+    ] {
+        project.write("home/.config/gateway/roles/own.md", format!("{front}\n---\nWork."));
+        assert_contains!(
+            project.expect("failed", &["run", "--role", "own", "Go"])["reason"],
+            "thrown away"
+        );
+    }
+    project.write("home/.config/gateway/roles/own.md", "---\ntools: Bash(git diff:*)\n---\nWork.");
+    assert_contains!(project.run(&["run", "--role", "own", "Go"]).stderr, "cannot be enforced");
 }

@@ -143,7 +143,7 @@ fn a_plan_from_one_run_can_be_built_by_the_next() {
     assert_eq!(run["reason"], "Which number?");
     project.expect("done", &["runs", "reply", id_of(&run), "42"]);
     assert_contains!(project.prompts()[1], "Asked: Which number?\nThe user: 42");
-    project.expect("ready", &["run", "--plan", id_of(&run), "Give an answer"]);
+    project.expect("ready", &["run", "--plan", id_of(&run)]);
     assert_eq!(project.roles(), ["planner", "planner", "coder", "reviewer"]);
 }
 

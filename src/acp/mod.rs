@@ -1,19 +1,58 @@
-//! What both ends of the Agent Client Protocol share.
+//! Version 1 of the Agent Client Protocol, in our own terms. No other module names its crate.
+
+pub mod client;
+pub mod server;
+mod usage;
 
 use std::future::ready;
 use std::io;
+use std::path::PathBuf;
 
 use agent_client_protocol::Lines;
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+pub use usage::Usage;
 
 /// The member of a `usage_update`'s `_meta` in which an agent may give its totals so far.
-pub const TOTALS_KEY: &str = "gateway/totals";
+const TOTALS_KEY: &str = "gateway/totals";
+/// The member of `session/new`'s `_meta` that has the [`Allowance`].
+const LIMITS_KEY: &str = "gateway/limits";
 const MAX_LINE_BYTES: usize = 64 << 20;
 
+/// An MCP server that an agent is given.
+pub struct Server {
+    pub name: String,
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+/// An agent that heeds it stops exactly there. Any other is stopped once it is past it.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Allowance {
+    pub turns: Option<u32>,
+    pub tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Choice {
+    Model,
+    Effort,
+}
+
+/// What an agent can do with tools of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ability {
+    Read,
+    Edit,
+    Run,
+    Fetch,
+}
+
 /// Lines of a bounded length. One that is no message is some stray print, and is passed over.
-pub fn transport(
+fn transport(
     input: impl AsyncRead + Send + 'static,
     output: impl AsyncWrite + Send + 'static,
 ) -> Lines<impl Sink<String, Error = io::Error> + Send, impl Stream<Item = io::Result<String>> + Send>

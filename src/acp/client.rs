@@ -1,4 +1,4 @@
-//! The client's side of the Agent Client Protocol, version 1, in our own terms.
+//! The client's side of the protocol.
 
 use std::path::{Path, PathBuf};
 
@@ -20,8 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::orchestrator::library::Ability;
-use crate::orchestrator::run::Usage;
+use super::{Ability, Allowance, Choice, LIMITS_KEY, Server, TOTALS_KEY, Usage};
 
 /// Dropping it closes the agent's input.
 pub struct Agent {
@@ -32,20 +31,6 @@ pub struct Agent {
 pub struct Conversation {
     id: SessionId,
     options: Vec<SessionConfigOption>,
-}
-
-/// The MCP server that an agent is given.
-pub struct Server {
-    pub name: &'static str,
-    pub command: PathBuf,
-    pub args: Vec<String>,
-    pub env: [(&'static str, String); 1],
-}
-
-#[derive(Clone, Copy)]
-pub enum Choice {
-    Model,
-    Effort,
 }
 
 pub enum Update {
@@ -111,18 +96,20 @@ impl Agent {
                 },
                 on_receive_request!(),
             )
-            .connect_with(
-                crate::acp::transport(input, output),
-                async |connection: ConnectionTo<_>| {
-                    let _ = connected.send(connection);
-                    std::future::pending::<agent_client_protocol::Result<()>>().await
-                },
-            );
+            .connect_with(super::transport(input, output), async |connection: ConnectionTo<_>| {
+                let _ = connected.send(connection);
+                std::future::pending::<agent_client_protocol::Result<()>>().await
+            });
         let _task = AbortOnDropHandle::new(tokio::spawn(async { drop(client.await) }));
         Some((Self { connection: connection.await.ok()?, _task }, received))
     }
 
-    pub async fn open(&self, folder: &Path, server: Server) -> Result<Conversation, String> {
+    pub async fn open(
+        &self,
+        folder: &Path,
+        server: Server,
+        allowance: Allowance,
+    ) -> Result<Conversation, String> {
         let client = Implementation::new("gateway", env!("CARGO_PKG_VERSION"));
         let greeting = self
             .connection
@@ -131,10 +118,12 @@ impl Agent {
         if version != ProtocolVersion::V1 {
             return Err(format!("it speaks version {version} of ACP, and not 1"));
         }
-        let env = server.env.map(|(name, value)| EnvVariable::new(name, value));
+        let env = server.env.into_iter().map(|(name, value)| EnvVariable::new(name, value));
         let server =
-            McpServerStdio::new(server.name, server.command).args(server.args).env(env.into());
-        let request = NewSessionRequest::new(folder).mcp_servers(vec![McpServer::Stdio(server)]);
+            McpServerStdio::new(server.name, server.command).args(server.args).env(env.collect());
+        let request = NewSessionRequest::new(folder)
+            .mcp_servers(vec![McpServer::Stdio(server)])
+            .meta(serde_json::Map::from_iter([(LIMITS_KEY.into(), serde_json::json!(allowance))]));
         let opened = self.connection.send_request(request).block_task().await.map_err(describe)?;
         Ok(Conversation {
             id: opened.session_id,
@@ -297,9 +286,9 @@ impl From<SessionUpdate> for Update {
             SessionUpdate::UsageUpdate(usage) => Self::Spent {
                 context_fill: usage.used.saturating_mul(100).checked_div(usage.size).unwrap_or(0),
                 cost: usage.cost.map(|cost| cost.amount),
-                tokens: usage.meta.and_then(|mut meta| {
-                    serde_json::from_value(meta.remove(crate::acp::TOTALS_KEY)?).ok()
-                }),
+                tokens: usage
+                    .meta
+                    .and_then(|mut meta| serde_json::from_value(meta.remove(TOTALS_KEY)?).ok()),
             },
             _ => Self::Other,
         }

@@ -1,0 +1,217 @@
+//! What the built-in agent sends and holds, against a scripted model, and beside OpenCode.
+//!
+//! `cargo bench --bench agent`. OpenCode is included if it is on `PATH`. Linux only.
+#![expect(clippy::print_stdout, reason = "the table is the product")]
+
+#[path = "../tests/mock/main.rs"]
+mod mock;
+mod workbench;
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use self::workbench::Workbench;
+
+const TURNS: usize = 60;
+const ROUNDS: usize = 5;
+
+struct Replay {
+    requests: Vec<Value>,
+    log: String,
+    /// From `gateway run` to the first request.
+    start: Duration,
+    /// The most that the run's processes held together.
+    memory: u64,
+}
+
+fn main() {
+    if std::env::args().any(|arg| arg.ends_with(".mock")) {
+        return mock::main();
+    }
+    println!(
+        "| {TURNS} turns, context of | Input | Cacheable prefix | Pruned | Input that pruning saved | Compactions |"
+    );
+    println!("|---:|---:|---:|---:|---:|---:|");
+    for window in [200_000, 64_000, 32_000] {
+        let worker = |url: &str| json!({"provider": "anthropic", "model": "m", "baseUrl": url, "contextWindow": window});
+        let Replay { requests, log, .. } = replay(long_task(), &worker);
+        let texts: Vec<_> = requests.iter().map(in_cache_order).collect();
+        let shared = |pair: &[String]| {
+            pair[0].bytes().zip(pair[1].bytes()).take_while(|(a, b)| a == b).count()
+        };
+        let (all, cacheable) = (
+            texts.iter().map(String::len).sum::<usize>(),
+            texts.windows(2).map(shared).sum::<usize>(),
+        );
+        // What was pruned would have been sent in each request until the next compaction.
+        let (mut pruned, mut absent, mut saved) = (0, 0, 0);
+        for line in log.lines() {
+            let tokens = line
+                .strip_prefix("[Pruned ")
+                .and_then(|it| it.split(' ').next()?.parse::<usize>().ok())
+                .unwrap_or(0);
+            (pruned, absent) =
+                (pruned + tokens, if line == "[Compacted]" { 0 } else { absent + tokens });
+            saved += if line.ends_with(": usage") { absent } else { 0 };
+        }
+        let (share, compactions) =
+            (100.0 * cacheable as f64 / all as f64, log.matches("[Compacted]").count());
+        println!("| {window} | {} | {share:.1}% | {pruned} | {saved} | {compactions} |", all / 4);
+    }
+
+    println!("\n| Read, write, report | Start | Memory | Requests |\n|---|---:|---:|---:|");
+    compare(
+        "built-in",
+        "path",
+        "_file",
+        &|url| json!({"provider": "openai", "model": "m", "baseUrl": url}),
+    );
+    if let Ok(program) = which::which("opencode") {
+        compare("OpenCode", "filePath", "", &|url| {
+            let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {"m": {"tool_call": true}}});
+            let config = json!({"model": "own/m", "enabled_providers": ["own"], "provider": {"own": provider}, "agent": {"title": {"disable": true}}});
+            let mut env = Value::from_iter(
+                ["MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"]
+                    .map(|it| (format!("OPENCODE_DISABLE_{it}"), "1")),
+            );
+            env["OPENCODE_CONFIG_CONTENT"] = config.to_string().into();
+            json!({"command": program, "env": env})
+        });
+    }
+}
+
+/// Explores, and then goes round reading, editing and testing a few files.
+fn long_task() -> Vec<Value> {
+    let turn = |number: usize| {
+        let path = format!("0/{}.txt", number / 6 % 4);
+        let (tool, arguments) = match number % 6 {
+            0 => ("search", json!({"pattern": format!("Line 1?{} of", number / 6)})),
+            1 => ("list", json!({"glob": format!("*{}*", number / 6)})),
+            2 | 5 => ("read_file", json!({"path": path})),
+            3 => (
+                "edit_file",
+                json!({"path": path, "old_string": format!("Line {number} of"), "new_string": "Changed in"}),
+            ),
+            _ => ("shell", json!({"command": format!("seq -f 'test %g ... ok' {}", 60 + number)})),
+        };
+        json!({"text": "Next I will look at this.", "calls": [[tool, arguments]]})
+    };
+    (0..TURNS - 1).map(turn).collect()
+}
+
+fn compare(name: &str, key: &str, ending: &str, worker: &dyn Fn(&str) -> Value) {
+    let call = |tool: &str, arguments| json!({"calls": [[format!("{tool}{ending}"), arguments]]});
+    let turns = vec![
+        call("read", json!({key: "0/0.txt"})),
+        call("write", json!({key: "new.txt", "content": "New\n"})),
+    ];
+    let replays: Vec<_> = (0..ROUNDS).map(|_| replay(turns.clone(), worker)).collect();
+    let median = |pick: &dyn Fn(&Replay) -> u64| {
+        let mut values: Vec<_> = replays.iter().map(pick).collect();
+        values.sort();
+        values[ROUNDS / 2]
+    };
+    let bytes =
+        median(&|it| it.requests.iter().map(|request| request.to_string().len() as u64).sum());
+    let (start, memory) =
+        (median(&|it| it.start.as_millis() as u64), median(&|it| it.memory) / 1000);
+    println!(
+        "| {name} | {start} ms | {memory} MB | {} kB in {} |",
+        bytes / 1000,
+        replays[0].requests.len()
+    );
+}
+
+fn replay(mut turns: Vec<Value>, worker: &dyn Fn(&str) -> Value) -> Replay {
+    let bench = Workbench::new(20, 400);
+    // The pause is for its memory to be read.
+    turns.push(json!({"sleep": 300, "calls": [["worker__report", {"status": "done", "summary": "Done."}]]}));
+    turns.push(json!({"text": "Done."}));
+    let (journal, summary) = (bench.path("journal"), json!({"text": "A note. ".repeat(500)}));
+    bench.write(
+        "model.mock",
+        &json!({"http": {}, "journal": journal, "model": {"turns": turns, "summary": summary}})
+            .to_string(),
+    );
+    let mut model = std::process::Command::new(std::env::current_exe().unwrap());
+    let mut model = model
+        .arg(bench.path("model.mock"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let url = BufReader::new(model.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let entry = worker(&url.replace("/mcp", "/v1"));
+    let name = if entry["provider"].is_null() { "opencode" } else { "own" };
+    bench.configure(json!({"workers": {name: entry}, "languageServers": []}));
+
+    let (began, unused) = (Instant::now(), journal.metadata().unwrap().len());
+    let mut run = bench
+        .gateway(&["run", "-w", "task", "Go"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    while journal.metadata().unwrap().len() == unused && run.try_wait().unwrap().is_none() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let (start, mut memory) = (began.elapsed(), 0);
+    while run.try_wait().unwrap().is_none() {
+        memory = memory.max(kilobytes_below(&run));
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    model.wait().unwrap();
+    let log = String::from_utf8(
+        bench.gateway(&["runs", "show", "--view", "log"]).output().unwrap().stdout,
+    )
+    .unwrap();
+    assert!(run.wait().unwrap().success() && !log.contains("Error:"), "{log:.5000}");
+    let entries = fs::read_to_string(journal).unwrap();
+    let requests = entries
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok()?.get("request").cloned());
+    Replay { requests: requests.collect(), log, start, memory }
+}
+
+/// The proportional set size of the engine, the worker, and all that those started.
+fn kilobytes_below(process: &Child) -> u64 {
+    let read = |pid: &str, file: &str| {
+        fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
+    };
+    let children = |pid: &str| {
+        let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let lists: String = tasks
+            .map(|it| read(pid, &format!("task/{}/children", it.file_name().display())))
+            .collect();
+        lists.split_whitespace().map(String::from).collect::<Vec<_>>()
+    };
+    let (mut unvisited, mut sum) = (children(&process.id().to_string()), 0);
+    while let Some(pid) = unvisited.pop() {
+        unvisited.extend(children(&pid));
+        sum += read(&pid, "smaps_rollup")
+            .split("Pss:")
+            .nth(1)
+            .and_then(|it| it.split_whitespace().next()?.parse().ok())
+            .unwrap_or(0);
+    }
+    sum
+}
+
+/// A request as the provider's cache reads it: tools, system, and then each block, less the marks.
+fn in_cache_order(request: &Value) -> String {
+    let blocks = request["messages"].as_array().unwrap().iter().flat_map(
+        |message| match &message["content"] {
+            Value::Array(blocks) => blocks.clone(),
+            text => vec![json!({"type": "text", "text": text})],
+        },
+    );
+    let unmarked = blocks.map(|mut block| {
+        block.as_object_mut().unwrap().shift_remove("cache_control");
+        block.to_string()
+    });
+    format!("{}{}{}", request["tools"], request["system"], unmarked.collect::<String>())
+}

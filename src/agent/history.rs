@@ -1,0 +1,194 @@
+//! The conversation, and the ways of making it smaller.
+
+use genai::chat::{ChatMessage, ContentPart, MessageContent, ToolCall, ToolResponse};
+
+use super::toolbox::ToolResult;
+use crate::acp::server::Part;
+
+pub const BYTES_PER_TOKEN: u64 = 4;
+/// About what providers charge for an image, which its size says nothing of.
+const FILE_TOKENS: u64 = 1500;
+/// After so many turns, the results of these tools are pruned.
+const SHELF_LIVES: [(&str, usize); 3] =
+    [("worker__list", 10), ("worker__search", 15), ("find_tools", 15)];
+const PRUNED: &str = "[Pruned. Call it again if you need it.]";
+
+pub struct History {
+    /// `AGENTS.md` and the like.
+    instructions: String,
+    /// The first prompt and the latest, which outlive a compaction word for word.
+    prompts: Vec<Vec<Part>>,
+    entries: Vec<Entry>,
+    /// The provider's last count of the whole, and our estimate of the same.
+    counted: Option<(u64, u64)>,
+}
+
+enum Entry {
+    Prompt(Vec<Part>),
+    /// A reply, and what came of its calls.
+    Turn(ChatMessage, Vec<ToolResult>),
+}
+
+impl History {
+    pub fn new(instructions: String) -> Self {
+        Self { instructions, prompts: Vec::new(), entries: Vec::new(), counted: None }
+    }
+
+    pub fn add_prompt(&mut self, parts: Vec<Part>) {
+        self.prompts.truncate(1);
+        self.prompts.push(parts.clone());
+        self.entries.push(Entry::Prompt(parts));
+    }
+
+    /// `counted` is all that the request and the reply came to.
+    pub fn add_reply(&mut self, reply: ChatMessage, counted: u64) {
+        // Providers refuse an empty message.
+        let is_empty = reply.content.tool_calls().is_empty()
+            && reply.content.texts().concat().trim().is_empty();
+        self.entries.extend((!is_empty).then(|| Entry::Turn(reply, Vec::new())));
+        self.counted = Some((counted, self.estimate()));
+    }
+
+    pub fn add_results(&mut self, new: Vec<ToolResult>) {
+        if let Some(Entry::Turn(_, results)) = self.entries.last_mut() {
+            *results = new;
+        }
+    }
+
+    /// Whether there is anything that a summary could replace.
+    pub fn has_past(&self) -> bool {
+        self.entries.len() > 1
+    }
+
+    pub fn messages(&self) -> Vec<ChatMessage> {
+        let mut messages = Vec::from_iter(
+            (!self.instructions.is_empty()).then(|| ChatMessage::user(&self.instructions)),
+        );
+        for entry in &self.entries {
+            let parts = match entry {
+                Entry::Prompt(parts) => parts.clone(),
+                Entry::Turn(reply, results) => {
+                    // Each call must have an answer, even if the turn was cancelled.
+                    let answer = |(position, call): (usize, &ToolCall)| {
+                        ToolResponse::from_tool_call(
+                            call,
+                            results.get(position).map_or("Cancelled.", |it| &it.text),
+                        )
+                    };
+                    let answers: Vec<_> =
+                        reply.content.tool_calls().into_iter().enumerate().map(answer).collect();
+                    messages.push(reply.clone());
+                    messages.extend(
+                        (!answers.is_empty()).then(|| {
+                            ChatMessage::tool(MessageContent::from_tool_responses(answers))
+                        }),
+                    );
+                    results.iter().flat_map(|result| result.beside.clone()).collect()
+                }
+            };
+            let parts: Vec<_> = parts.into_iter().map(content).collect();
+            messages.extend(
+                (!parts.is_empty()).then(|| ChatMessage::user(MessageContent::from_parts(parts))),
+            );
+        }
+        messages
+    }
+
+    /// What the next request would come to.
+    pub fn tokens(&self, prefix_bytes: usize) -> u64 {
+        let (counted, estimated) =
+            self.counted.unwrap_or((prefix_bytes as u64 / BYTES_PER_TOKEN, 0));
+        (counted + self.estimate()).saturating_sub(estimated)
+    }
+
+    /// Drops results that a later call has superseded or that are old, and says how many tokens that saves.
+    pub fn prune(&mut self) -> u64 {
+        let before = self.estimate();
+        let mut later: Vec<ToolCall> = Vec::new();
+        for (age, results) in self.results().rev().enumerate() {
+            for result in results.iter_mut().rev() {
+                let call = &result.call;
+                let is_old =
+                    SHELF_LIVES.iter().any(|&(tool, turns)| call.fn_name == tool && age >= turns);
+                if (is_old || later.iter().any(|it| supersedes(it, call)))
+                    && result.text.len() > PRUNED.len()
+                {
+                    result.text = PRUNED.into();
+                    result.beside.retain(|part| matches!(part, Part::Text(_)));
+                }
+                later.extend((!result.is_error).then(|| call.clone()));
+            }
+        }
+        before - self.estimate()
+    }
+
+    /// For a conversation that is too long even to be summarised.
+    pub fn shorten_results(&mut self, bytes: usize) {
+        for result in self.results().flatten() {
+            result.beside.clear();
+            if result.text.len() > bytes {
+                result.text =
+                    format!("{}…", &result.text[..result.text.floor_char_boundary(bytes)]);
+            }
+        }
+    }
+
+    pub fn compact(&mut self, instructions: String, summary: &str) {
+        let summary = Part::Text(format!(
+            "You have been at work on this for a while. Your own notes, to go on from:\n\n{summary}"
+        ));
+        let parts = self.prompts.concat().into_iter().chain([summary]).collect();
+        (self.instructions, self.entries, self.counted) =
+            (instructions, vec![Entry::Prompt(parts)], None);
+    }
+
+    fn results(&mut self) -> impl DoubleEndedIterator<Item = &mut Vec<ToolResult>> {
+        self.entries.iter_mut().filter_map(|entry| match entry {
+            Entry::Turn(_, results) => Some(results),
+            Entry::Prompt(_) => None,
+        })
+    }
+
+    fn estimate(&self) -> u64 {
+        let bytes = |parts: &[Part]| -> u64 {
+            parts
+                .iter()
+                .map(|part| {
+                    if let Part::Text(text) = part {
+                        text.len() as u64
+                    } else {
+                        FILE_TOKENS * BYTES_PER_TOKEN
+                    }
+                })
+                .sum()
+        };
+        let of_entry = |entry: &Entry| match entry {
+            Entry::Prompt(parts) => bytes(parts),
+            Entry::Turn(reply, results) => {
+                reply.size() as u64
+                    + results.iter().map(|it| it.text.len() as u64 + bytes(&it.beside)).sum::<u64>()
+            }
+        };
+        (self.instructions.len() as u64 + self.entries.iter().map(of_entry).sum::<u64>())
+            / BYTES_PER_TOKEN
+    }
+}
+
+/// The same look at the same thing, or a file written anew. Other servers' calls may differ each time.
+fn supersedes(later: &ToolCall, earlier: &ToolCall) -> bool {
+    let is_repeat = later.fn_name == earlier.fn_name && later.fn_arguments == earlier.fn_arguments;
+    let is_rewrite =
+        (&*earlier.fn_name, &*later.fn_name) == ("worker__read_file", "worker__write_file");
+    (is_repeat && later.fn_name.starts_with("worker__"))
+        || (is_rewrite && later.fn_arguments["path"] == earlier.fn_arguments["path"])
+}
+
+fn content(part: Part) -> ContentPart {
+    match part {
+        Part::Text(text) => ContentPart::from_text(text),
+        Part::File { media_type, base64 } => {
+            let name = format!("file.{}", media_type.rsplit('/').next().unwrap_or_default());
+            ContentPart::from_binary_base64(media_type, base64, Some(name))
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! `gateway memory`
+
+use serde_json::json;
+
+use super::output::{self, DIM, paint};
+use super::{Context, Verdict};
+use crate::orchestrator::memory::{Claim, Kind, Memory};
+use crate::problem::{Problem, Result};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show all that is remembered of this project
+    List,
+    /// Search it
+    #[command(alias = "search")]
+    Recall {
+        #[arg(required = true)]
+        query: Vec<String>,
+    },
+    /// Add to .agent-memory/
+    #[command(alias = "add")]
+    Remember {
+        #[arg(required = true)]
+        text: Vec<String>,
+        #[arg(long, default_value = "decision")]
+        kind: Kind,
+        /// A read-only command that exits 0 while it holds; until it does, the claim is provisional
+        #[arg(long, value_name = "COMMAND")]
+        verify: Option<String>,
+        /// Part of the text of an entry that this outdates
+        #[arg(long, value_name = "TEXT")]
+        replaces: Option<String>,
+    },
+    /// Make durable the provisional claims that have this text
+    Promote {
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        text: String,
+    },
+    /// Drop the claims, and archive the gateway's entries, that have this text
+    Forget {
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        text: String,
+    },
+    /// Verify claims, merge repeats, and archive what no longer holds
+    Consolidate,
+}
+
+pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict> {
+    let (config, output) = (context.load_config()?, context.output);
+    let memory = Memory::here(&config.locations).await;
+    let show = |query: &str, limit| {
+        output.show(&memory.recall(query, limit)?, |found| {
+            let groups = found.chunk_by(|a, b| a.source == b.source).map(|group| {
+                let lines = group.iter().map(|it| output::hanging("- ", &output::inert(&it.text)));
+                format!("{}\n{}", paint(DIM, &group[0].source), lines.collect::<String>())
+            });
+            if found.is_empty() {
+                "Nothing was found.".into()
+            } else {
+                groups.collect::<Vec<_>>().join("\n")
+            }
+        });
+        Ok(())
+    };
+    let settle = |text: &str, is_true, verb| match memory.settle(text, is_true)? {
+        0 => Err(Problem::invalid(
+            "no claim or entry of the gateway's has that text",
+            "`gateway memory` lists them. What a person wrote is edited by hand.",
+        )),
+        count => {
+            output.show(&json!({"count": count}), |_| format!("{verb} {count}."));
+            Ok(())
+        }
+    };
+    match command.unwrap_or(Command::List) {
+        Command::List => show("", usize::MAX)?,
+        Command::Recall { query } => show(&query.join(" "), 10)?,
+        Command::Remember { text, kind, verify, replaces } => {
+            let is_durable = memory
+                .remember(&config, Claim { text: text.join(" "), kind, verify, replaces })
+                .await?;
+            output.show(&json!({"durable": is_durable}), |_| {
+                crate::orchestrator::memory::receipt(is_durable).into()
+            });
+        }
+        Command::Promote { text } => settle(&text, true, "Promoted")?,
+        Command::Forget { text } => settle(&text, false, "Forgot")?,
+        Command::Consolidate => output.show(&memory.consolidate(&config).await?, |done| {
+            format!(
+                "Promoted {}, merged {}, archived {}.",
+                done.promoted, done.merged, done.archived
+            )
+        }),
+    }
+    Ok(Verdict::Success)
+}

@@ -1,0 +1,229 @@
+//! The tools that take a path.
+
+use std::fs;
+use std::path::Path;
+
+use base64::prelude::*;
+use rmcp::model::{ContentBlock, JsonObject, ResourceContents};
+use serde::Deserialize;
+
+use super::{Desk, edit, paths, search};
+use crate::built_in::{Answer, parse, text};
+use crate::files;
+use crate::sync::Lock;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// The least that a provider allows, once it is in base64.
+const MAX_IMAGE_BYTES: usize = 3_750_000;
+const PAGE_LINES: usize = 2000;
+const PAGE_BYTES: usize = 48_000;
+const LINE_CHARS: usize = 2000;
+/// How each kind of file that a model can look at begins, and at which byte.
+const MEDIA: [(usize, &[u8], &str); 5] = [
+    (0, b"\x89PNG", "image/png"),
+    (0, b"\xff\xd8\xff", "image/jpeg"),
+    (0, b"GIF8", "image/gif"),
+    (8, b"WEBPVP8", "image/webp"),
+    (0, b"%PDF-", "application/pdf"),
+];
+
+/// What a worker knows of a file.
+pub struct Seen {
+    digest: String,
+    /// How many lines it has read, from the first on.
+    lines: usize,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    #[serde(alias = "file_path", alias = "filePath")]
+    path: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Read {
+    offset: Option<usize>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct Write {
+    content: String,
+}
+
+#[derive(Deserialize)]
+struct Edit {
+    #[serde(alias = "old", alias = "oldString", alias = "old_text")]
+    old_string: String,
+    #[serde(alias = "new", alias = "newString", alias = "new_text")]
+    new_string: String,
+    #[serde(default, alias = "replaceAll")]
+    replace_all: bool,
+}
+
+impl Desk {
+    pub(super) async fn use_files(&self, tool: &str, arguments: JsonObject) -> Answer {
+        let sandbox = &self.setting.sandbox;
+        let written = parse::<Target>(arguments.clone())?.path;
+        if let "list" | "search" = tool {
+            let (start, folder) =
+                (paths::resolve(sandbox, written.unwrap_or_default())?, sandbox.folder.clone());
+            let (look, query) =
+                (if tool == "list" { search::list } else { search::search }, parse(arguments)?);
+            return tokio::task::spawn_blocking(move || look(&folder, &start, &query))
+                .await
+                .expect("it does not panic")
+                .map(text);
+        }
+        let written = written.ok_or("`path` is missing.")?;
+        let path = paths::resolve(sandbox, &written)?;
+        let bytes = load(&path).map_err(|reason| format!("{written} {reason}."))?;
+        let existing = || bytes.as_deref().ok_or_else(|| format!("{written} does not exist."));
+        let mut content = match tool {
+            "read_file" => self.read(&path, existing()?, parse(arguments)?)?,
+            "diagnostics" => {
+                let found = self
+                    .language_servers
+                    .examine(&path, &String::from_utf8_lossy(existing()?))
+                    .await;
+                text(found.unwrap_or_else(|| {
+                    "No language server for this kind of file is installed.".into()
+                }))
+            }
+            "write_file" => {
+                let Write { content } = parse(arguments)?;
+                bytes
+                    .iter()
+                    .try_for_each(|bytes| self.check_seen(&path, bytes, line_count(bytes)))?;
+                self.save(
+                    &path,
+                    edit::rewrite(bytes.as_deref().unwrap_or_default(), &content),
+                    usize::MAX,
+                    "Written.".into(),
+                )
+                .await?
+            }
+            _ => {
+                let Edit { old_string, new_string, replace_all } = parse(arguments)?;
+                self.check_seen(&path, existing()?, 0)?;
+                let (edited, count) =
+                    edit::replace(existing()?, &old_string, &new_string, replace_all)?;
+                let was_whole =
+                    self.check_seen(&path, existing()?, line_count(existing()?)).is_ok();
+                self.save(
+                    &path,
+                    edited,
+                    if was_whole { usize::MAX } else { 0 },
+                    format!("Replaced {count}."),
+                )
+                .await?
+            }
+        };
+        content.extend(self.guidance.on_touching(&self.setting, &path));
+        Ok(content)
+    }
+
+    fn read(&self, path: &Path, bytes: &[u8], Read { offset, limit }: Read) -> Answer {
+        match MEDIA
+            .iter()
+            .find(|(at, mark, _)| bytes.get(*at..).is_some_and(|it| it.starts_with(mark)))
+            .map(|it| it.2)
+        {
+            Some(kind @ "application/pdf") => {
+                let file = ResourceContents::blob(
+                    BASE64_STANDARD.encode(bytes),
+                    format!("file://{}", path.display()),
+                );
+                return Ok(vec![ContentBlock::resource(file.with_mime_type(kind))]);
+            }
+            Some(_) if bytes.len() > MAX_IMAGE_BYTES => {
+                return Err("The image is over the limit of 3.75 MB. Make a smaller copy.".into());
+            }
+            Some(kind) => {
+                return Ok(vec![ContentBlock::image(BASE64_STANDARD.encode(bytes), kind)]);
+            }
+            None if bytes.contains(&0) => {
+                return Err(format!(
+                    "It is binary or UTF-16 ({} bytes), so only commands can read or change it.",
+                    bytes.len()
+                ));
+            }
+            None => {}
+        }
+        let content = String::from_utf8_lossy(bytes.strip_prefix(edit::BOM).unwrap_or(bytes));
+        let (skipped, all) = (offset.unwrap_or(1).saturating_sub(1), content.lines().count());
+        let (mut page, mut last, mut is_cut) = (String::new(), skipped, false);
+        for line in content.lines().skip(skipped).take(limit.unwrap_or(PAGE_LINES).min(PAGE_LINES))
+        {
+            let shown = format!("{line:.LINE_CHARS$}");
+            let rest = if shown.len() < line.len() {
+                format!("[{} more bytes]", line.len() - shown.len())
+            } else {
+                String::new()
+            };
+            (last, is_cut) = (last + 1, is_cut || !rest.is_empty());
+            page += &format!("{last}\t{shown}{rest}\n");
+            if page.len() > PAGE_BYTES {
+                break;
+            }
+        }
+        let (digest, seen) = (files::digest([bytes]), &mut self.state.locked().seen);
+        let known = seen.get(path).filter(|it| it.digest == digest).map_or(0, |it| it.lines);
+        let lines = if skipped <= known && !is_cut { known.max(last) } else { known };
+        seen.insert(path.into(), Seen { digest, lines });
+        Ok(text(match last {
+            _ if page.is_empty() => format!("The file has {all} lines."),
+            last if last < all => {
+                format!("{page}[{} more lines. Go on with the offset {}.]", all - last, last + 1)
+            }
+            _ => page,
+        }))
+    }
+
+    fn check_seen(&self, path: &Path, bytes: &[u8], lines: usize) -> Result<(), &'static str> {
+        match self.state.locked().seen.get(path) {
+            None => Err("Read the file before you change it."),
+            Some(seen) if seen.digest != files::digest([bytes]) => {
+                Err("The file has changed since you read it. Read it again.")
+            }
+            Some(seen) if seen.lines < lines => {
+                Err("You have read only part of the file. Use edit_file, or read the rest.")
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Has written the file before it first waits, so edits that arrive together cannot cross.
+    async fn save(&self, path: &Path, bytes: Vec<u8>, lines: usize, done: String) -> Answer {
+        let role = &self.setting.role;
+        if !role.may_write(&self.setting.sandbox.in_project(path)) {
+            let globs = role.entry.writes.clone().unwrap_or_default().0;
+            return Err(format!("The role `{}` may write only: {}.", role.name, globs.join(", ")));
+        }
+        files::replace(path, &bytes).map_err(|problem| problem.detail)?;
+        self.state
+            .locked()
+            .seen
+            .insert(path.into(), Seen { digest: files::digest([&bytes]), lines });
+        let found = self.language_servers.examine(path, &String::from_utf8_lossy(&bytes)).await;
+        Ok(text([done].into_iter().chain(found).collect::<Vec<_>>().join("\n")))
+    }
+}
+
+/// An error completes a sentence about the file.
+pub fn load(path: &Path) -> Result<Option<Vec<u8>>, String> {
+    match path.metadata() {
+        Err(_) => Ok(None),
+        Ok(metadata) if metadata.is_dir() => Err("is a folder".into()),
+        Ok(metadata) if !metadata.is_file() => Err("is not a regular file".into()),
+        Ok(metadata) if metadata.len() > MAX_FILE_BYTES => Err(format!(
+            "has {} bytes, and the limit is 16 MiB. Use search, or a command",
+            metadata.len()
+        )),
+        Ok(_) => fs::read(path).map(Some).map_err(|error| format!("cannot be read: {error}")),
+    }
+}
+
+fn line_count(bytes: &[u8]) -> usize {
+    bytes.strip_prefix(edit::BOM).unwrap_or(bytes).split_inclusive(|&byte| byte == b'\n').count()
+}

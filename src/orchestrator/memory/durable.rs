@@ -1,0 +1,115 @@
+//! The Markdown files in `.agent-memory/`. They are people's files too, so the gateway only adds
+//! lines, and takes out none but its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Kind;
+use crate::files;
+use crate::problem::{Problem, Result};
+
+const FOLDER: &str = ".agent-memory";
+/// Starts the comment that ends each of the gateway's lines.
+const MARK: &str = " <!-- gateway ";
+
+pub struct Durable {
+    project: PathBuf,
+    path: PathBuf,
+    kind: Kind,
+    /// With its byte-order mark and line endings.
+    text: String,
+}
+
+pub struct Entry {
+    pub text: String,
+    /// The number of its line, if it is the gateway's own.
+    pub own_line: Option<usize>,
+}
+
+impl Durable {
+    pub fn open(project: &Path, kind: Kind) -> Result<Self> {
+        Self::open_in(project, FOLDER, kind)
+    }
+
+    pub fn source(&self) -> String {
+        self.path.strip_prefix(&self.project).unwrap_or(&self.path).display().to_string()
+    }
+
+    /// Each item of a list, and each paragraph.
+    pub fn entries(&self) -> Vec<Entry> {
+        let (mut entries, mut is_open) = (Vec::<Entry>::new(), false);
+        for (number, line) in self.text.trim_start_matches('\u{feff}').lines().enumerate() {
+            let item = ["- ", "* ", "+ "].iter().find_map(|bullet| line.strip_prefix(bullet));
+            let own = item
+                .and_then(|item| item.rsplit_once(MARK))
+                .filter(|(_, rest)| rest.trim_end().ends_with("-->"));
+            let is_text = !line.trim().is_empty() && !line.starts_with('#');
+            match entries.last_mut().filter(|_| is_open && item.is_none()) {
+                _ if !is_text => {}
+                // What someone has added to is theirs.
+                Some(last) => {
+                    *last = Entry { text: format!("{} {}", last.text, line.trim()), own_line: None }
+                }
+                None => entries.push(Entry {
+                    text: own.map_or(item.unwrap_or(line), |it| it.0).trim().into(),
+                    own_line: own.map(|_| number),
+                }),
+            }
+            is_open = is_text;
+        }
+        entries
+    }
+
+    pub fn add(&mut self, text: &str) -> Result<()> {
+        let end = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
+        if self.text.is_empty() {
+            self.text = format!("# {}\n\n", self.kind.title());
+        } else if !self.text.ends_with('\n') {
+            self.text += end;
+        }
+        let today = humantime::format_rfc3339(std::time::SystemTime::now());
+        self.text += &format!("- {text}{MARK}{:.10} -->{end}", today.to_string());
+        files::replace(&self.path, self.text.as_bytes())
+    }
+
+    /// Takes out those of its own entries that `verdict` has a reason for, and keeps them in the archive.
+    pub fn archive(&mut self, mut verdict: impl FnMut(&Entry) -> Option<String>) -> Result<usize> {
+        let (mut archive, mut lines) =
+            (Self::open_in(&self.project, &format!("{FOLDER}/archive"), self.kind)?, Vec::new());
+        for entry in self.entries() {
+            if let Some((reason, line)) = verdict(&entry).zip(entry.own_line) {
+                archive.add(&format!("{} ({reason})", entry.text))?;
+                lines.push(line);
+            }
+        }
+        if !lines.is_empty() {
+            self.text = self
+                .text
+                .split_inclusive('\n')
+                .enumerate()
+                .filter(|(number, _)| !lines.contains(number))
+                .map(|it| it.1)
+                .collect();
+            files::replace(&self.path, self.text.as_bytes())?;
+        }
+        Ok(lines.len())
+    }
+
+    fn open_in(project: &Path, folder: &str, kind: Kind) -> Result<Self> {
+        let path = project.join(folder).join(kind.file_name());
+        // A cloned project could link it to any file of the user's.
+        let existing =
+            path.ancestors().find(|it| it.symlink_metadata().is_ok()).map(fs::canonicalize);
+        if !existing.is_some_and(|it| it.is_ok_and(|it| it.starts_with(project))) {
+            return Err(Problem::invalid(
+                format!("{} leads out of the project", path.display()),
+                "Replace the link with a file.",
+            ));
+        }
+        let text = String::from_utf8(files::read(&path)?.unwrap_or_default());
+        let text = text.map_err(|_| {
+            Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
+        })?;
+        Ok(Self { project: project.into(), path, kind, text })
+    }
+}

@@ -1,0 +1,371 @@
+//! A project's memory: durable files that people commit, and a notebook of all that is less sure.
+//!
+//! Every change is made under one lock, so runs and hosts that write at once lose nothing.
+
+mod durable;
+mod notebook;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::durable::Durable;
+use self::notebook::{FORMAT_VERSION, Filed, Notebook, Standing, Summary};
+use super::checks;
+use super::git::Checkout;
+use super::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::catalog::TextIndex;
+use crate::config::{Config, Locations};
+use crate::problem::{Problem, Result};
+use crate::{files, journal};
+
+const SUMMARY_WORDS: usize = 200;
+const SUMMARY_LIFE: Duration = Duration::from_hours(7 * 24);
+const VERIFY_TIME: Duration = Duration::from_secs(30);
+const MAX_CLAIM_CHARS: usize = 1000;
+
+pub struct Memory {
+    project: PathBuf,
+    notebook: PathBuf,
+}
+
+/// Something that later work should know, and that the code does not say.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Claim {
+    pub text: String,
+    #[serde(default)]
+    pub kind: Kind,
+    /// A quick, read-only command that exits 0 while it holds.
+    #[schemars(with = "String", required)]
+    pub verify: Option<String>,
+    #[schemars(skip)]
+    pub replaces: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Decision,
+    Error,
+}
+
+#[derive(Serialize)]
+pub struct Recalled {
+    /// A durable file, or `provisional`, `observation`, `suggestion` or `last run`.
+    pub source: String,
+    pub text: String,
+}
+
+#[derive(Default, Serialize)]
+pub struct Consolidation {
+    pub promoted: usize,
+    pub merged: usize,
+    pub archived: usize,
+}
+
+impl Memory {
+    pub fn of(locations: &Locations, project: &Path) -> Self {
+        let project = project.canonicalize().unwrap_or(project.into());
+        let name = files::digest([project.as_os_str().as_encoded_bytes()]) + ".json";
+        Self { notebook: locations.state.join("memory").join(name), project }
+    }
+
+    pub async fn here(locations: &Locations) -> Self {
+        let root = Checkout::around(&locations.project)
+            .await
+            .map_or(locations.project.clone(), |it| it.root);
+        Self::of(locations, &checks::project_folder(locations, &root))
+    }
+
+    /// Best first. With no query, everything, the durable first.
+    pub fn recall(&self, query: &str, limit: usize) -> Result<Vec<Recalled>> {
+        let mut all = Vec::new();
+        let mut add = |source: &str, texts: Vec<String>| {
+            all.extend(texts.into_iter().map(|text| Some(Recalled { source: source.into(), text })))
+        };
+        for kind in Kind::ALL {
+            let file = Durable::open(&self.project, kind)?;
+            add(&file.source(), file.entries().into_iter().map(|entry| entry.text).collect());
+        }
+        let notebook = self.read()?;
+        add("last run", Vec::from_iter(notebook.fresh_summary()));
+        add(
+            "provisional",
+            notebook
+                .claims
+                .into_iter()
+                .filter(|it| it.standing == Standing::Provisional)
+                .map(|it| it.claim.text)
+                .collect(),
+        );
+        add("suggestion", notebook.suggestions.into());
+        add("observation", notebook.observations.into_iter().rev().collect());
+        let order = match query.trim() {
+            "" => (0..all.len()).collect(),
+            query => {
+                TextIndex::of_texts(all.iter().flatten().map(|it| &*it.text)).rank(query, None)
+            }
+        };
+        Ok(order.into_iter().take(limit).filter_map(|position| all[position].take()).collect())
+    }
+
+    pub fn last_summary(&self) -> Result<Option<String>> {
+        Ok(self.read()?.fresh_summary())
+    }
+
+    /// Says whether it is durable. One with no way to verify it is taken on the user's word.
+    pub async fn remember(&self, config: &Config, claim: Claim) -> Result<bool> {
+        let claim = claim.tidied().map_err(|mistake| Problem::invalid(mistake, ""))?;
+        let holds = match &claim.verify {
+            Some(command) => {
+                self.verify(self.sandbox(config).await?.as_ref(), command).await == Some(true)
+            }
+            None => true,
+        };
+        self.change(|notebook| {
+            notebook.file(claim.clone());
+            if holds { self.promote(notebook, &claim) } else { Ok(()) }
+        })?;
+        Ok(holds)
+    }
+
+    /// What a run leaves. None of it is durable yet, since a run does not touch the working tree.
+    pub fn note_run(&self, summary: &str, claims: &[Claim], suggestions: &[String]) -> Result<()> {
+        let text = summary.split_whitespace().take(SUMMARY_WORDS).collect::<Vec<_>>().join(" ");
+        self.change(|notebook| {
+            notebook.summary = Some(Summary { at: journal::now(), text });
+            claims.iter().for_each(|claim| notebook.file(claim.clone()));
+            suggestions
+                .iter()
+                .for_each(|text| notebook::note(&mut notebook.suggestions, text.clone()));
+            Ok(())
+        })
+    }
+
+    pub fn observe(&self, observations: Vec<String>) -> Result<()> {
+        if observations.is_empty() {
+            return Ok(());
+        }
+        self.change(|notebook| {
+            observations
+                .into_iter()
+                .for_each(|text| notebook::note(&mut notebook.observations, text));
+            Ok(())
+        })
+    }
+
+    /// Promotes the claims that hold, archives those that no longer do, and merges repeats.
+    pub async fn consolidate(&self, config: &Config) -> Result<Consolidation> {
+        let (claims, mut verdicts) = (self.read()?.claims, Vec::new());
+        let sandbox = if claims.is_empty() { None } else { self.sandbox(config).await? };
+        for filed in claims {
+            verdicts.push((
+                self.verify(sandbox.as_ref(), filed.claim.verify.as_deref().unwrap_or_default())
+                    .await,
+                filed,
+            ));
+        }
+        self.change(|notebook| {
+            let mut done = Consolidation::default();
+            for (holds, Filed { claim, standing }) in verdicts {
+                match (standing, holds) {
+                    (Standing::Provisional, Some(true)) => {
+                        self.promote(notebook, &claim)?;
+                        done.promoted += 1;
+                    }
+                    (Standing::Promoted, Some(false)) => {
+                        done.archived +=
+                            self.retire(notebook, &claim.text, "its check no longer passes")?
+                    }
+                    _ => {}
+                }
+            }
+            for kind in Kind::ALL {
+                let mut file = Durable::open(&self.project, kind)?;
+                let mut known: BTreeSet<_> = file
+                    .entries()
+                    .iter()
+                    .filter(|it| it.own_line.is_none())
+                    .map(|it| gist(&it.text))
+                    .collect();
+                done.merged += file.archive(|entry| {
+                    (!known.insert(gist(&entry.text))).then(|| "a repeat".into())
+                })?;
+            }
+            Ok(done)
+        })
+    }
+
+    /// Settles by hand the provisional claims, and with `is_true` false the gateway's entries, that have `text`.
+    pub fn settle(&self, text: &str, is_true: bool) -> Result<usize> {
+        self.change(|notebook| {
+            let named = notebook
+                .claims
+                .iter()
+                .filter(|it| it.standing == Standing::Provisional && has(&it.claim.text, text));
+            let named: Vec<_> = named.map(|it| it.claim.clone()).collect();
+            match is_true {
+                true => named
+                    .iter()
+                    .try_for_each(|claim| self.promote(notebook, claim))
+                    .map(|()| named.len()),
+                false => {
+                    Ok(named.len()
+                        + self.retire_where(notebook, |it| has(it, text), "withdrawn")?)
+                }
+            }
+        })
+    }
+
+    fn promote(&self, notebook: &mut Notebook, claim: &Claim) -> Result<()> {
+        if let Some(old) = &claim.replaces {
+            self.retire_where(
+                notebook,
+                |it| has(it, old) && it != claim.text,
+                &format!("replaced by: {}", claim.text),
+            )?;
+        }
+        let mut file = Durable::open(&self.project, claim.kind)?;
+        if !file.entries().iter().any(|entry| gist(&entry.text) == gist(&claim.text)) {
+            file.add(&claim.text)?;
+        }
+        notebook
+            .claims
+            .iter_mut()
+            .filter(|it| it.claim.text == claim.text)
+            .for_each(|it| it.standing = Standing::Promoted);
+        Ok(())
+    }
+
+    fn retire(&self, notebook: &mut Notebook, text: &str, reason: &str) -> Result<usize> {
+        self.retire_where(notebook, |it| it == text, reason)
+    }
+
+    fn retire_where(
+        &self,
+        notebook: &mut Notebook,
+        is_meant: impl Fn(&str) -> bool,
+        reason: &str,
+    ) -> Result<usize> {
+        notebook.claims.retain(|it| !is_meant(&it.claim.text));
+        let archive = |kind| {
+            Durable::open(&self.project, kind)?
+                .archive(|entry| is_meant(&entry.text).then(|| reason.into()))
+        };
+        Kind::ALL.into_iter().map(archive).sum()
+    }
+
+    /// A model wrote the commands, so with no sandbox to keep them from writing they are not run.
+    async fn sandbox(&self, config: &Config) -> Result<Option<Sandbox>> {
+        let settings = config.orchestration()?;
+        let level = Level::find(settings.isolation, &settings.container).await?;
+        (!level.is_none())
+            .then(|| {
+                Sandbox::new(
+                    level,
+                    config,
+                    &settings,
+                    Grounds::in_place(&self.project, Access::Read),
+                )
+            })
+            .transpose()
+    }
+
+    /// `None` if it could not be told, such as when the command is not installed.
+    async fn verify(&self, sandbox: Option<&Sandbox>, command: &str) -> Option<bool> {
+        sandbox?
+            .shell(command, VERIFY_TIME)
+            .await
+            .ok()?
+            .code
+            .filter(|code| *code <= 2)
+            .map(|code| code == 0)
+    }
+
+    fn read(&self) -> Result<Notebook> {
+        Ok(files::read_versioned(&self.notebook, FORMAT_VERSION, "delete it")?.unwrap_or_default())
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Notebook) -> Result<T>) -> Result<T> {
+        let _lock = files::lock(&self.notebook)?;
+        let mut notebook = Notebook { version: FORMAT_VERSION, ..self.read()? };
+        let outcome = change(&mut notebook)?;
+        files::write_private(
+            &self.notebook,
+            &serde_json::to_vec_pretty(&notebook).expect("it serializes"),
+        )
+        .map(|()| outcome)
+    }
+}
+
+impl Notebook {
+    fn file(&mut self, claim: Claim) {
+        if claim.verify.is_some()
+            && !self
+                .claims
+                .iter()
+                .any(|it| it.claim.text == claim.text && it.claim.verify == claim.verify)
+        {
+            self.claims.retain(|it| it.claim.text != claim.text);
+            self.claims.push(Filed { claim, standing: Standing::Provisional });
+        }
+    }
+
+    fn fresh_summary(&self) -> Option<String> {
+        let is_fresh = |summary: &&Summary| {
+            u128::from(journal::now().saturating_sub(summary.at)) < SUMMARY_LIFE.as_millis()
+        };
+        self.summary.as_ref().filter(is_fresh).map(|summary| summary.text.clone())
+    }
+}
+
+impl Claim {
+    /// On one line, and with nothing that could end or start a comment.
+    pub fn tidied(self) -> Result<Self, String> {
+        let text =
+            self.text.split_whitespace().collect::<Vec<_>>().join(" ").replace("<!--", "&lt;!--");
+        if !(1..=MAX_CLAIM_CHARS).contains(&text.chars().count()) {
+            return Err(format!("a memory must have 1 to {MAX_CLAIM_CHARS} characters"));
+        } else if let Some(what) = checks::precommit::secret_in(&text) {
+            return Err(format!("that looks like {what}, and memory is committed"));
+        }
+        let filled = |text: Option<String>| text.filter(|it| !it.trim().is_empty());
+        Ok(Self { text, verify: filled(self.verify), replaces: filled(self.replaces), ..self })
+    }
+}
+
+impl Kind {
+    const ALL: [Self; 2] = [Self::Decision, Self::Error];
+
+    fn file_name(self) -> &'static str {
+        if self == Self::Decision { "project_decisions.md" } else { "error_patterns.md" }
+    }
+
+    fn title(self) -> &'static str {
+        if self == Self::Decision { "Project decisions" } else { "Error patterns" }
+    }
+}
+
+/// Equal for repeats. Anything looser would take "port 80" for "port 81".
+fn gist(text: &str) -> Vec<String> {
+    let words = text
+        .split_whitespace()
+        .map(|word| word.trim_matches(['.', ',', ';', ':', '`', '"', '*']).to_lowercase());
+    words.filter(|word| !["", "a", "an", "the"].contains(&word.as_str())).collect()
+}
+
+fn has(text: &str, part: &str) -> bool {
+    text.to_lowercase().contains(&part.trim().to_lowercase())
+}
+
+/// What [`Memory::remember`] has to say.
+pub fn receipt(is_durable: bool) -> &'static str {
+    match is_durable {
+        true => "Remembered, in .agent-memory/.",
+        false => "Kept as provisional, until its command passes in the sandbox.",
+    }
+}

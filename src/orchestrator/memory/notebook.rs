@@ -1,0 +1,52 @@
+//! What is remembered of a project outside it, in the state folder. This is a stored format.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::Claim;
+
+pub const FORMAT_VERSION: u32 = 1;
+const MAX_NOTES: usize = 200;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notebook {
+    pub version: u32,
+    /// Kept after their promotion too: a command is never taken from a file that came with the project.
+    pub claims: Vec<Filed>,
+    /// Notable results of tools, oldest first.
+    pub observations: VecDeque<String>,
+    /// For `AGENTS.md`.
+    pub suggestions: VecDeque<String>,
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Filed {
+    #[serde(flatten)]
+    pub claim: Claim,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    Provisional,
+    Promoted,
+}
+
+/// Of the last run.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    /// In milliseconds since 1970.
+    pub at: u64,
+    pub text: String,
+}
+
+/// Adds to a list that forgets its oldest.
+pub fn note(list: &mut VecDeque<String>, text: String) {
+    list.retain(|old| *old != text);
+    list.push_back(text);
+    list.drain(..list.len().saturating_sub(MAX_NOTES));
+}

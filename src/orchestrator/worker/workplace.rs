@@ -1,0 +1,67 @@
+//! The gateway as one worker is served it: its role's servers, and its own `worker` server.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::link::Door;
+use crate::config::orchestration::Orchestration;
+use crate::config::{Config, Overrides};
+use crate::orchestrator::desk::{Desk, Setting};
+use crate::orchestrator::library::Library;
+use crate::orchestrator::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::problem::Result;
+use crate::router::Gateway;
+use crate::wire::Object;
+use crate::{acp, built_in, journal};
+
+pub struct Workplace {
+    pub(super) gateway: Arc<Gateway>,
+    pub(super) desk: Arc<Desk>,
+    pub(super) door: Door,
+}
+
+impl Workplace {
+    /// `config` is what its role is to be served.
+    pub(super) fn open(config: Config, settings: &Orchestration, setting: Setting) -> Result<Self> {
+        let gateway = Gateway::new(config);
+        let door = Door::open(gateway.clone(), setting.sandbox.scratch())?;
+        let desk = Arc::new(Desk::new(setting, &gateway, settings)?);
+        built_in::mount(&gateway, desk.clone());
+        journal::keep(&gateway);
+        Ok(Self { gateway, desk, door })
+    }
+
+    /// For a coder with no run around it, who works in `folder` itself and reports to nobody.
+    pub async fn in_place(overrides: &Overrides, folder: &Path) -> Result<Self> {
+        let config = Config::load(overrides)?;
+        let settings = config.orchestration()?;
+        let library = Arc::new(Library::load(&config, &settings)?);
+        let (role, level) = (
+            library.role("coder")?.clone(),
+            Level::find(settings.isolation, &settings.container).await?,
+        );
+        let sandbox =
+            Sandbox::new(level, &config, &settings, Grounds::in_place(folder, Access::Write))?
+                .into();
+        let config = role.narrow(config);
+        let setting = Setting {
+            role,
+            form: None,
+            sandbox,
+            library,
+            is_strict: true,
+            redactor: Default::default(),
+            hook_details: Object::new(),
+        };
+        Self::open(config, &settings, setting)
+    }
+
+    pub fn entry(&self) -> acp::Server {
+        self.door.entry()
+    }
+
+    pub(super) async fn close(&self) {
+        self.door.close().await;
+        tokio::join!(self.desk.close(), self.gateway.shut_down());
+    }
+}

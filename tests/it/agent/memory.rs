@@ -1,0 +1,134 @@
+//! What a project remembers.
+
+use serde_json::json;
+
+use crate::support::project::*;
+use crate::support::*;
+use crate::{assert_contains, assert_transcript};
+
+const DECISIONS: &str = "project/.agent-memory/project_decisions.md";
+
+#[test]
+fn writers_at_once_lose_nothing_and_what_a_person_wrote_is_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({}));
+    let by_hand = "\u{feff}# Ours\r\n\r\nWe deploy on\r\nTuesdays.\r\n\r\n* Use the metric system";
+    sandbox.write(DECISIONS, by_hand);
+    std::thread::scope(|scope| {
+        for writer in 0..6 {
+            let mut host = sandbox.host();
+            scope.spawn(move || {
+                (0..4).for_each(|fact| {
+                    assert_contains!(
+                        host.dispatch(
+                            "orchestrator__remember",
+                            json!({"text": format!("Port {writer}{fact} is\ntaken")})
+                        ),
+                        "Remembered"
+                    )
+                })
+            });
+        }
+    });
+    sandbox.succeed(&["memory", "remember", "use metric system."]);
+    let text = sandbox.read(DECISIONS);
+    assert!(text.starts_with(by_hand) && !text.replace("\r\n", "").contains('\n'), "{text:?}");
+    assert_eq!(text.matches("<!-- gateway").count(), 24);
+
+    let found = report(&sandbox.host().call(
+        "call_read_tool",
+        json!({"tool": "orchestrator__recall", "arguments": {"query": "when is deploying"}}),
+    ));
+    assert_eq!(
+        found["memories"],
+        json!([{"source": ".agent-memory/project_decisions.md", "text": "We deploy on Tuesdays."}])
+    );
+    assert_contains!(sandbox.run(&["memory", "forget", "metric"]).stderr, "edited by hand");
+}
+
+#[test]
+fn consolidation_merges_repeats_and_archives_what_was_replaced() {
+    let sandbox = Sandbox::new();
+    let mark = "<!-- gateway 2027-01-01 -->";
+    sandbox.write(DECISIONS, format!("- Use the port 80. {mark}\n- Use port 81 {mark}\n- use port 80 {mark}\n- Tabs {mark}\n  because of Ada\n- Tabs\n- Tabs\n"));
+    assert_eq!(sandbox.json(&["memory", "consolidate"])["merged"], 1);
+    sandbox.succeed(&["memory", "remember", "Use port 82", "--replaces", "port 81"]);
+    sandbox.succeed(&["memory", "remember", "--kind", "error", "EBUSY <!-- means a stale lock"]);
+    assert_transcript!(sandbox, ["memory"], @"
+    exit 0
+    .agent-memory/project_decisions.md
+    - Use the port 80.
+    - Tabs because of Ada
+    - Tabs
+    - Tabs
+    - Use port 82
+
+    .agent-memory/error_patterns.md
+    - EBUSY &lt;!-- means a stale lock
+    ");
+    assert_contains!(
+        sandbox.read("project/.agent-memory/archive/project_decisions.md"),
+        "use port 80 (a repeat)",
+        "Use port 81 (replaced by: Use port 82)"
+    );
+    assert_contains!(
+        sandbox.run(&["memory", "remember", &format!("The key is AKIA{}", "Q".repeat(16))]).stderr,
+        "looks like an AWS access key"
+    );
+}
+
+#[test]
+fn memory_is_never_written_through_a_link_out_of_the_project() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(sandbox.path("home"), sandbox.path("project/.agent-memory"))
+        .unwrap();
+    assert_contains!(
+        sandbox.run(&["memory", "remember", "A fact"]).stderr,
+        "leads out of the project"
+    );
+}
+
+#[test]
+fn a_run_leaves_claims_observations_and_a_summary_for_the_next() {
+    let claims = json!([{"text": "The answer is a bare number", "verify": "touch ~/ran"}]);
+    let says = report_with(
+        json!({"summary": "word ".repeat(300), "claims": claims, "suggestion": "Mention the answer file"}),
+    );
+    let unverifiable = report_with(json!({"claims": [{"text": "Trust me"}]}));
+    let project = Project::with(
+        json!([once(always(json!([unverifiable, done()]))), always(json!([solve(), says]))]),
+        json!({"isolation": "none"}),
+    );
+    assert_eq!(
+        project.task("ready")["warnings"],
+        json!(["suggested for AGENTS.md: Mention the answer file"])
+    );
+    assert_contains!(project.agent.entries("called")[0], "`verify` is missing");
+
+    let memory = project.json(&["memory"]);
+    assert_eq!(pluck(&memory, "source"), ["last run", "provisional", "suggestion", "observation"]);
+    assert_eq!(pluck(&memory, "text")[0].split(' ').count(), 200);
+    project.expect("applied", &["run", "-w", "task", "--apply", "Check the number"]);
+    assert_contains!(
+        project.prompts()[2],
+        "Goal: Make the answer right It ended ready",
+        "- The answer is a bare number (provisional)"
+    );
+    assert!(
+        !project.path("home/ran").exists() && !project.path("project/.agent-memory").exists(),
+        "there is no sandbox to verify it in"
+    );
+    project.succeed(&["memory", "promote", "bare number"]);
+    assert_contains!(project.read(DECISIONS), "- The answer is a bare number <!--");
+
+    let (path, text) = project
+        .contents("home/.local/state/gateway/memory")
+        .into_iter()
+        .find(|it| !it.1.is_empty())
+        .unwrap();
+    let mut notebook: serde_json::Value = serde_json::from_str(&text).unwrap();
+    notebook["summary"]["at"] =
+        (notebook["summary"]["at"].as_u64().unwrap() - 8 * 86_400_000).into();
+    std::fs::write(path, notebook.to_string()).unwrap();
+    assert!(!project.succeed(&["memory"]).contains("last run"));
+}
