@@ -134,7 +134,14 @@ impl Target {
             for folder in [&locations.config, &locations.project.join(PROJECT_FOLDER)] {
                 sources.extend(Kind::ALL.map(|kind| folder.join(kind.folder())));
             }
-            sources.push(Trust::path(locations));
+            sources.extend([Trust::path(locations), locations.user_config()]);
+            sources.extend(
+                locations
+                    .explicit
+                    .clone()
+                    .into_iter()
+                    .chain(Locations::project_files(&locations.project)),
+            );
         }
         Self::BuiltIn { name: name.into(), sources }
     }

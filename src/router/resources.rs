@@ -86,7 +86,7 @@ fn presumed_owner<'a>(catalog: &'a Catalog, uri: &str) -> Option<&'a Arc<Source>
 }
 
 fn has_resources(source: &Source) -> bool {
-    source.schemas.capabilities.get("resources").is_some()
+    source.schemas.capabilities.get("resources").is_some() && !source.config.is_built_in()
 }
 
 /// The address under which a host is shown one of this server's.

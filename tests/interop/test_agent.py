@@ -1,4 +1,4 @@
-"""The built-in agent with a real server and real language servers, and OpenCode held to its tools."""
+"""The built-in agent with a real server and language servers, and OpenCode held to its tools."""
 
 import json
 import sys
@@ -20,9 +20,13 @@ def listen(world: World, roles: dict[str, list[Call]]) -> tuple[str, Path]:
     return f"http://127.0.0.1:{port}", transcript
 
 
-def configure(world: World, provider: str, url: str, servers: dict[str, Any], *languages: str) -> None:
+def configure(
+    world: World, provider: str, url: str, servers: dict[str, Any], *languages: str
+) -> None:
     worker = {"provider": provider, "model": "scripted", "baseUrl": url, "apiKey": agents.KEY}
-    world.configure(servers, orchestrator={"workers": {"own": worker}, "languageServers": languages})
+    world.configure(
+        servers, orchestrator={"workers": {"own": worker}, "languageServers": languages}
+    )
     world.env["PATH"] += f":{agents.PINNED / '.bin'}"
 
 
@@ -30,10 +34,12 @@ def edit(path: str, old: str, new: str) -> Call:
     return "edit_file", {"path": path, "old_string": old, "new_string": new}
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "openai", "openai-responses", "gemini", "openrouter"])
+@pytest.mark.parametrize(
+    "provider", ["anthropic", "openai", "openai-responses", "gemini", "openrouter"]
+)
 def test_it_builds_a_change_with_a_servers_help(world: World, provider: str) -> None:
     claim = {"text": "Slugs are in lower case", "verify": "grep -q lower slug.py"}
-    coder = [
+    coder: list[Call] = [
         ("find_tools", {"query": "sum of two numbers"}),
         ("call_tool", {"tool": "everything__get-sum", "arguments": {"a": 40, "b": 2}}),
         ("read_file", {"path": "slug.py"}),
@@ -42,7 +48,9 @@ def test_it_builds_a_change_with_a_servers_help(world: World, provider: str) -> 
         report(claims=[claim]),
     ]
     url, transcript = listen(world, {"coder": coder, "reviewer": [report()]})
-    configure(world, provider, url, {"everything": {"command": f"{NODE_PROGRAMS}/mcp-server-everything"}})
+    configure(
+        world, provider, url, {"everything": {"command": f"{NODE_PROGRAMS}/mcp-server-everything"}}
+    )
     world.commit(PROJECT)
 
     run = world.gateway("run", "--apply", GOAL)

@@ -15,12 +15,15 @@ fn line(text: &str, padding: usize) -> Value {
     steps(json!([{"line": {"text": text, "padding": padding}}]))
 }
 
-/// The most memory that a process has held, which Linux alone can tell.
+/// The most memory that a process has held beside its code, which Linux alone can tell.
 fn assert_peak_below(pid: u32, limit: usize) {
     if cfg!(target_os = "linux") {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let peak: usize = peak.trim_end_matches("kB").trim().parse().unwrap();
+        let kilobytes = |name| {
+            let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            value.trim_end_matches("kB").trim().parse::<usize>().unwrap()
+        };
+        let peak = kilobytes("VmHWM:") - kilobytes("RssFile:");
         assert!(peak << 10 < limit, "it held {} MiB", peak >> 10);
     }
 }
@@ -112,7 +115,7 @@ fn a_host_that_does_not_read_stops_its_server_and_loses_nothing() {
     std::thread::sleep(std::time::Duration::from_secs(3));
     let replies = BufReader::new(gateway.stdout.take().unwrap()).lines().take(200);
     assert_eq!(replies.filter(|reply| reply.as_ref().unwrap().len() > MIB).count(), 200);
-    assert_peak_below(gateway.id(), 100 * MIB);
+    assert_peak_below(gateway.id(), 80 * MIB);
     gateway.wait().unwrap();
 }
 

@@ -62,7 +62,7 @@ fn workflows_are_prompts() {
         pluck(&project.host().request("prompts/list", json!({}))["result"]["prompts"], "name")
             .join(" ")
     };
-    assert_eq!(names(), "doctor mcp-status build factory loop plan review task");
+    assert!(names().starts_with("doctor mcp-status build factory loop plan review task skill-"));
     project.write(
         "home/.config/gateway/workflows/audit.json",
         r#"{"steps": [{"id": "a", "kind": "check"}]}"#,
@@ -86,8 +86,8 @@ fn the_way_in_follows_policy() {
             .join(" ")
     };
     sandbox.config(json!({"mcpServers": {"a": {"command": "true"}}, "pin": ["orchestrator"], "profiles": {"narrow": {"servers": ["orchestrator"]}}}));
-    assert_eq!(listed(&[]), "start status apply cancel reply");
-    assert_eq!(listed(&["--read-only"]), "status");
+    assert_eq!(listed(&[]), "start status apply cancel recall remember reply");
+    assert_eq!(listed(&["--read-only"]), "status recall");
     assert_eq!(listed(&["--profile", "narrow"]), "");
     sandbox.succeed(&["disable", "orchestrator"]);
     assert_eq!(listed(&[]), "");
