@@ -11,14 +11,21 @@ const PORT: &str = "18931";
 const SERVERS: usize = 30;
 const TOOLS_EACH: usize = 20;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Floor,
+    Gateway,
+    Peer,
+}
+
 pub struct Contender {
     pub name: &'static str,
-    /// Measured whatever the filter.
-    pub is_baseline: bool,
+    pub side: Side,
     pub command: Vec<String>,
     pub home: PathBuf,
     /// Where it serves HTTP, if that is how it is called.
     pub port: Option<u16>,
+    pub path: &'static str,
     /// The parameters of `tools/call` that run the mock's tool with these arguments.
     pub call: fn(&Value) -> Value,
 }
@@ -63,9 +70,14 @@ impl Contender {
             );
         }
 
-        let contender = |name, command: &[&str], call| Self {
+        let contender = |name: &'static str, command: &[&str], call| Self {
             name,
-            is_baseline: matches!(name, "direct" | "two `cat`s"),
+            side: match name {
+                "direct" | "two `cat`s" => Side::Floor,
+                _ if name.starts_with("gateway") => Side::Gateway,
+                _ => Side::Peer,
+            },
+            path: if name.starts_with("mcp-proxy") { "/" } else { "/mcp" },
             command: command.iter().map(|word| word.to_string()).collect(),
             home: home.into(),
             port: None,
@@ -80,6 +92,22 @@ impl Contender {
             [&["mcp-compressor", "-c", "medium", "-n", "up"], options, &["--", &mock, &script]]
                 .concat()
         };
+        let off = json!({"enabled": false});
+        let yaml = json!({
+            "server": {"port": PORT.parse::<u16>().unwrap()},
+            "backends": {"up": {"command": format!("{mock} {script}")}},
+            "failsafe": {"rate_limit": off},
+            "cache": off,
+            "security": {"sanitize_input": false, "firewall": off, "response_inspection": off},
+        });
+        let yaml = write("peer.yaml", yaml.to_string());
+        let other_peer = ["mcp-gateway", "--log-level", "error", "--config", &yaml, "serve"];
+        let by_other_peer = |it: &Value| json!({"name": "gateway_invoke", "arguments": {"server": "up", "tool": "echo", "arguments": it}});
+        let toml = format!(
+            "[proxy]\nname = 'p'\nlisten = {{ host = '127.0.0.1', port = {PORT} }}\n[observability]\nlog_level = 'error'\n\
+             [[backends]]\nname = 'up'\ntransport = 'stdio'\ncommand = '{mock}'\nargs = ['{script}']\n"
+        );
+        let toml = write("peer.toml", toml);
         let on_http = |contender| Self { port: PORT.parse().ok(), ..contender };
         let mut all = vec![
             contender("direct", &[&mock, &script], direct),
@@ -88,7 +116,7 @@ impl Contender {
                 &["sh", "-c", r#"cat | "$0" "$1" | cat"#, &mock, &script],
                 direct,
             ),
-            contender("gateway, by name", &gateway, by_name),
+            contender("gateway", &gateway, by_name),
             contender("gateway, `call_tool`", &gateway, by_meta_tool),
             contender(
                 "gateway, guarded",
@@ -96,6 +124,7 @@ impl Contender {
                 by_name,
             ),
             contender("mcp-compressor", &peer(&[]), by_peer),
+            contender("mcp-gateway", &[&other_peer[..], &["--stdio"]].concat(), by_other_peer),
             on_http(contender(
                 "gateway, HTTP",
                 &[&gateway[..], &["--http", PORT, "--no-auth"]].concat(),
@@ -105,6 +134,12 @@ impl Contender {
                 "mcp-compressor, HTTP",
                 &peer(&["--transport", "streamable-http", "--port", PORT]),
                 by_peer,
+            )),
+            on_http(contender("mcp-gateway, HTTP", &other_peer, by_other_peer)),
+            on_http(contender(
+                "mcp-proxy, HTTP",
+                &["mcp-proxy", "--config", &toml],
+                |it| json!({"name": "up/echo", "arguments": it}),
             )),
         ];
         all.retain(|contender| {

@@ -18,7 +18,7 @@ impl Link {
         Self::new(child.stdin.take().unwrap(), child.stdout.take().unwrap(), None)
     }
 
-    pub fn http(port: u16) -> Self {
+    pub fn http(port: u16, path: &str) -> Self {
         let connect = |_| {
             std::thread::sleep(Duration::from_micros(200));
             TcpStream::connect(("127.0.0.1", port)).ok()
@@ -26,7 +26,7 @@ impl Link {
         let stream = (0..50_000).find_map(connect).expect("it never listened");
         stream.set_nodelay(true).unwrap();
         let headers = format!(
-            "POST /mcp HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n\
+            "POST {path} HTTP/1.1\r\nhost: 127.0.0.1:{port}\r\ncontent-type: application/json\r\n\
              accept: application/json, text/event-stream\r\nmcp-protocol-version: 2025-11-25\r\n"
         );
         Self::new(stream.try_clone().unwrap(), stream, Some(headers))

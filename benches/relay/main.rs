@@ -1,14 +1,16 @@
 //! What a call costs through the gateway, beside a bare pipe and its peers, in one run.
 //!
-//! `cargo bench --bench relay [-- FILTER]`. Peers on `PATH` are included. Linux only, since CPU
-//! and memory are read from `/proc`.
+//! `cargo bench --bench relay [-- --docs]`. Peers on `PATH` are included, and `--docs` writes the
+//! table and the chart there. Linux only, since CPU and memory are read from `/proc`.
 #![expect(clippy::print_stdout, reason = "the table is the product")]
 
+mod chart;
 mod contender;
 mod link;
 #[path = "../../tests/mock/main.rs"]
 mod mock;
 mod process;
+mod report;
 
 use std::time::{Duration, Instant};
 
@@ -18,11 +20,11 @@ use self::contender::Contender;
 use self::process::Running;
 
 const ROUNDS: usize = 5;
+const IDLE_TIME: Duration = Duration::from_secs(1);
 /// A slow contender makes fewer calls.
 const MAX_TIME: Duration = Duration::from_secs(1);
 
 struct Workload {
-    name: &'static str,
     arguments: Value,
     /// The least that a reply must hold, so that a quick error cannot pass for a result.
     reply_bytes: usize,
@@ -39,45 +41,59 @@ fn main() {
     if std::env::args().any(|arg| arg.ends_with(".mock")) {
         return mock::main();
     }
-    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
     let folder = tempfile::tempdir().unwrap();
-    let mut contenders = Contender::all(folder.path());
-    contenders.retain(|it| it.is_baseline || it.name.contains(&filter));
-    let workloads = workloads();
+    let (contenders, workloads) = (Contender::all(folder.path()), workloads());
 
     // Taking turns spreads the machine's moods evenly over the contenders.
-    let mut samples = vec![vec![Vec::new(); workloads.len()]; contenders.len()];
-    let mut resident = vec![0; contenders.len()];
-    let mut starts = vec![Vec::new(); contenders.len()];
+    let mut samples = vec![Vec::new(); contenders.len()];
     for _ in 0..ROUNDS {
-        for (row, contender) in contenders.iter().enumerate() {
-            let mut running = Running::start(contender);
-            starts[row].push(Cost { time: running.start_time, cpu: running.cpu() });
-            for (column, workload) in workloads.iter().enumerate() {
-                samples[row][column].push(measure(&mut running, contender, workload));
-                if column == 0 {
-                    resident[row] = running.resident_bytes();
-                }
-            }
-        }
+        samples
+            .iter_mut()
+            .zip(&contenders)
+            .for_each(|(own, contender)| own.push(sample(contender, &workloads)));
     }
+    let medians = |samples: &Vec<[f64; 8]>| {
+        std::array::from_fn(|column| {
+            let mut figures: Vec<_> = samples.iter().map(|sample| sample[column]).collect();
+            figures.sort_by(f64::total_cmp);
+            figures[ROUNDS / 2]
+        })
+    };
+    let mut rows: Vec<report::Row> = contenders.iter().zip(samples.iter().map(medians)).collect();
+    let direct = rows.remove(0).1[0];
+    rows.iter_mut().for_each(|(_, figures)| figures[0] -= direct);
 
-    let headings: Vec<_> = workloads.iter().map(|it| format!("{}: CPU", it.name)).collect();
-    println!("| | 100 B: added time | {} | Start | Resident |", headings.join(" | "));
-    println!("|---|{}", "---:|".repeat(workloads.len() + 3));
-    let direct = median(&samples[0][0], |cost| cost.time);
-    for (row, (contender, samples)) in contenders.iter().zip(&samples).enumerate().skip(1) {
-        let added = show(median(&samples[0], |cost| cost.time).saturating_sub(direct));
-        let cpu: Vec<_> =
-            samples.iter().map(|costs| show(median(costs, |cost| cost.cpu))).collect();
-        println!(
-            "| {} | {added} | {} | {} | {:.1} MB |",
-            contender.name,
-            cpu.join(" | "),
-            show(median(&starts[row], |cost| cost.time)),
-            resident[row] as f64 / 1e6
-        );
+    let table = report::table(&rows);
+    print!("{table}");
+    if std::env::args().any(|arg| arg == "--docs") {
+        let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+        let page = std::fs::read_to_string(docs.join("performance.md")).unwrap();
+        let old =
+            page.split_inclusive("\n\n").find(|block| block.starts_with("| | 100 B")).unwrap();
+        std::fs::write(docs.join("performance.md"), page.replace(old, &(table + "\n"))).unwrap();
+        std::fs::write(docs.join("benchmark.svg"), report::chart(&rows)).unwrap();
     }
+}
+
+/// One figure for each of the report's columns. The first is the whole time, for now.
+fn sample(contender: &Contender, [small, large @ ..]: &[Workload; 4]) -> [f64; 8] {
+    let mut running = Running::start(contender);
+    std::thread::sleep(IDLE_TIME);
+    let idle = running.resident_bytes() as f64;
+    let small = measure(&mut running, contender, small);
+    let in_use = running.resident_bytes() as f64;
+    let [text, rows, argument] =
+        large.each_ref().map(|it| measure(&mut running, contender, it).cpu.as_secs_f64());
+    [
+        small.time.as_secs_f64(),
+        small.cpu.as_secs_f64(),
+        text,
+        rows,
+        argument,
+        running.start_time.as_secs_f64(),
+        idle,
+        in_use,
+    ]
 }
 
 fn workloads() -> [Workload; 4] {
@@ -85,20 +101,10 @@ fn workloads() -> [Workload; 4] {
     let steps = |kind: &str, bytes: usize| json!({"steps": [{kind: bytes}]});
     let upload = json!({"steps": [{"text": 100}], "content": "One \"line\" of a file.\n".repeat(MEGABYTE / 25)});
     [
-        Workload { name: "100 B", arguments: steps("text", 100), reply_bytes: 100, calls: 5000 },
-        Workload {
-            name: "1 MB of text",
-            arguments: steps("text", MEGABYTE),
-            reply_bytes: MEGABYTE,
-            calls: 60,
-        },
-        Workload {
-            name: "1 MB of rows",
-            arguments: steps("rows", MEGABYTE),
-            reply_bytes: MEGABYTE,
-            calls: 20,
-        },
-        Workload { name: "1 MB argument", arguments: upload, reply_bytes: 100, calls: 60 },
+        Workload { arguments: steps("text", 100), reply_bytes: 100, calls: 5000 },
+        Workload { arguments: steps("text", MEGABYTE), reply_bytes: MEGABYTE, calls: 60 },
+        Workload { arguments: steps("rows", MEGABYTE), reply_bytes: MEGABYTE, calls: 20 },
+        Workload { arguments: upload, reply_bytes: 100, calls: 60 },
     ]
 }
 
@@ -124,17 +130,4 @@ fn measure(running: &mut Running, contender: &Contender, workload: &Workload) ->
     let (cpu, began) = (running.cpu(), Instant::now());
     let calls = repeat(running, workload.calls, MAX_TIME);
     Cost { time: began.elapsed() / calls, cpu: running.cpu().saturating_sub(cpu) / calls }
-}
-
-fn median(costs: &[Cost], pick: impl Fn(&Cost) -> Duration) -> Duration {
-    let mut values: Vec<_> = costs.iter().map(pick).collect();
-    values.sort();
-    values[values.len() / 2]
-}
-
-fn show(duration: Duration) -> String {
-    match duration.as_micros() {
-        micros @ ..1000 => format!("{micros} µs"),
-        micros => format!("{:.1} ms", micros as f64 / 1e3),
-    }
 }

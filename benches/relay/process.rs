@@ -23,7 +23,9 @@ impl Running {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let began = Instant::now();
         let mut child = command.spawn().unwrap();
-        let link = contender.port.map_or_else(|| Link::stdio(&mut child), Link::http);
+        let link = contender
+            .port
+            .map_or_else(|| Link::stdio(&mut child), |port| Link::http(port, contender.path));
         let mut running = Self { start_time: Duration::ZERO, child, link: Some(link), last_id: 0 };
         let client = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}"#;
         running.request("initialize", client);

@@ -14,7 +14,7 @@ use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::serve::http::{Access, SessionLimits};
 use crate::serve::{live, reload};
-use crate::{files, hosts, protocol, serve};
+use crate::{files, hosts, platform, protocol, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,6 +61,7 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
         context.overrides,
         loaded_at,
     )));
+    let _shedding = AbortOnDropHandle::new(tokio::spawn(keep_small()));
     if let Err(problem) = hosts::auto_export(&gateway.config()) {
         tracing::warn!("autoExport: {}", problem.detail);
     }
@@ -75,6 +76,16 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
         AbortOnDropHandle::new(tokio::spawn(live::answer(gateway.clone(), "stdio".into())));
     serve::stdio::serve(gateway, profile).await;
     Ok(Verdict::Success)
+}
+
+/// Soon after start-up, and then ever more rarely.
+async fn keep_small() {
+    let mut pause = Duration::from_millis(100);
+    loop {
+        tokio::time::sleep(pause).await;
+        platform::shed_memory();
+        pause = (pause * 4).min(Duration::from_mins(1));
+    }
 }
 
 async fn serve_http(

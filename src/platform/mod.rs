@@ -4,12 +4,14 @@ mod confine;
 mod helper;
 #[cfg(unix)]
 mod lifeline;
+mod memory;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
 pub use confine::run_confined;
 pub use helper::Helper;
+pub use memory::shed_memory;
 pub use os::*;
 use tokio::io::{AsyncRead, AsyncWrite};
 

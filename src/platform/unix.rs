@@ -3,10 +3,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
 use rustix::process::Signal;
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::{UnixListener, UnixStream, unix::pipe};
+use tokio::process::ChildStdout;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use super::lifeline::Lifeline;
@@ -18,10 +22,32 @@ pub fn stdin() -> Input {
     let direct = || -> io::Result<Input> {
         Ok(match classify(io::stdin())? {
             Ok(socket) => Box::new(socket),
-            Err(other) => Box::new(pipe::Receiver::from_owned_fd(other)?),
+            Err(other) => Box::new(Pipe(pipe::Receiver::from_owned_fd(other)?)),
         })
     };
     direct().unwrap_or_else(|_| Box::new(tokio::io::stdin()))
+}
+
+pub fn output_of(child: ChildStdout) -> io::Result<Input> {
+    Ok(Box::new(Pipe(pipe::Receiver::from_owned_fd(child.into_owned_fd()?)?)))
+}
+
+/// Takes a short read to have emptied the pipe, which saves the read that would only say so.
+struct Pipe(pipe::Receiver);
+
+impl AsyncRead for Pipe {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let room = buffer.remaining();
+        ready!(Pin::new(&mut self.0).poll_read(context, buffer))?;
+        if cfg!(target_os = "linux") && (1..room).contains(&buffer.remaining()) {
+            let _ = self.0.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+        }
+        Poll::Ready(Ok(()))
+    }
 }
 
 pub fn stdout() -> Output {

@@ -12,6 +12,10 @@ pub fn stdin() -> Input {
     Box::new(tokio::io::stdin())
 }
 
+pub fn output_of(child: tokio::process::ChildStdout) -> io::Result<Input> {
+    Ok(Box::new(child))
+}
+
 pub fn stdout() -> Output {
     Box::new(tokio::io::stdout())
 }

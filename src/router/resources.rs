@@ -136,7 +136,7 @@ pub fn publish_item(caller: &Caller, catalog: &Catalog, source: &Source, item: &
 
 /// Publishes the links in a result. A server with no resources can only be linking to others'.
 pub fn publish_links(caller: &Caller, source: &Source, result: Json) -> Json {
-    if !result.mentions(r#""uri""#) || !has_resources(source) {
+    if !has_resources(source) || !result.mentions(r#""uri""#) {
         return result;
     }
     let catalog = caller.catalog();

@@ -68,7 +68,8 @@ pub(super) async fn run(
     if catalog.tools().get(name).is_none() {
         catalog = Box::pin(catalog_with(caller, name)).await?;
     }
-    let tool = resolve(caller, &catalog, name)?;
+    let catalog = &*catalog;
+    let tool = resolve(caller, catalog, name)?;
     let mut recording = Recording::begin(caller, &tool.item, params.clone());
     let outcome = async {
         if let Some(reason) = &tool.refusal {
@@ -88,11 +89,11 @@ pub(super) async fn run(
         }
         let (config, item) = (&*catalog.config, &tool.item);
         if config.hooks.is_empty() {
-            return deliver(caller, &item.name, &params, dispatch).await;
+            return deliver(caller, (catalog, tool), &params, dispatch).await;
         }
         Box::pin(async move {
             let notes = guard::before(caller, config, item, &mut params).await?;
-            let outcome = deliver(caller, &item.name, &params, dispatch).await;
+            let outcome = deliver(caller, (catalog, tool), &params, dispatch).await;
             guard::after(caller, config, item, &params, notes, outcome).await
         })
         .await
@@ -105,25 +106,33 @@ pub(super) async fn run(
 /// Checks the tool again once its server runs, since that may not be what the cache said.
 async fn deliver(
     caller: &Caller,
-    name: &str,
+    (known, tool): (&Catalog, &Tool),
     params: &Object,
     dispatch: Option<&Dispatch>,
 ) -> Result<Json, Refusal> {
-    let check = || usable(caller, &caller.catalog(), name, dispatch).map(drop);
+    let name = &tool.item.name;
+    // Nothing has changed as long as the catalog is the same one.
+    let is_current = |catalog: &Catalog| std::ptr::eq(catalog, known);
+    let check = || match caller.catalog() {
+        catalog if is_current(&catalog) => Ok(()),
+        catalog => usable(caller, &catalog, name, dispatch).map(drop),
+    };
     let is_allowed = || check().is_ok();
     let mut may_relist = true;
     loop {
         let mut catalog = caller.catalog();
-        if catalog.tools().get(name).is_none() {
+        if !is_current(&catalog) && catalog.tools().get(name).is_none() {
             catalog = Box::pin(catalog_with(caller, name)).await?;
         }
-        let tool = usable(caller, &catalog, name, dispatch)?;
-        let server = &tool.item.source.server;
+        let before =
+            if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
+        let server = &before.item.source.server;
         let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
         let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
         // Not by going round again: a server may list something new and die at every start.
         let catalog = caller.catalog();
-        let tool = usable(caller, &catalog, name, dispatch)?;
+        let tool =
+            if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
         let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none(), &is_allowed);
         let explain = |failure: Failure| match check() {
             Err(refusal) if !failure.may_have_run && failure.problem.cause == Cause::Stopped => {

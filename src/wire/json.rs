@@ -92,7 +92,11 @@ impl Json {
 
     /// Whether `needle` occurs anywhere in the raw text: a cheap way to skip a closer look.
     pub fn mentions(&self, needle: &str) -> bool {
-        memchr::memmem::find(&self.0, needle.as_bytes()).is_some()
+        // Setting up the faster search takes longer than a small result does to search.
+        match self.size() {
+            ..1024 => self.raw().contains(needle),
+            _ => memchr::memmem::find(&self.0, needle.as_bytes()).is_some(),
+        }
     }
 
     /// The content of a string. Lone surrogates read as U+FFFD.
@@ -171,6 +175,41 @@ impl Json {
 const WHOLE: [usize; 0] = [];
 
 impl Object {
+    /// Validates a line and splits it in the same pass, and likewise its member `nested`, which is
+    /// given apart. `None` is for anything but a plain object, which [`Json::parse`] then explains.
+    pub fn parse(line: &Bytes, nested: &str) -> Option<(Self, Option<Self>)> {
+        let mut rest = simdutf8::basic::from_utf8(line).ok()?.trim_end_matches(['\r', '\n']);
+        if memchr::memchr2(b'\n', b'\r', rest.as_bytes()).is_some() {
+            return None;
+        }
+        Self::take(line, &mut rest, Some(nested)).filter(|_| rest.is_empty())
+    }
+
+    fn take(line: &Bytes, rest: &mut &str, nested: Option<&str>) -> Option<(Self, Option<Self>)> {
+        let skip = |rest: &mut &str, mark: char| {
+            rest.strip_prefix(mark).map(|after| *rest = after.trim_start_matches([' ', '\t']))
+        };
+        let take_value = |rest: &mut &str| {
+            let (value, after) =
+                rest.split_at(sonic_rs::get_from_str(rest, WHOLE).ok()?.as_raw_str().len());
+            *rest = after.trim_start_matches([' ', '\t']);
+            Some(Json(line.slice_ref(value.as_bytes())))
+        };
+        let (mut members, mut inner) = (Vec::with_capacity(4), None);
+        skip(rest, '{')?;
+        loop {
+            let key = take_value(rest).filter(|key| key.0[0] == b'"')?;
+            skip(rest, ':')?;
+            match nested.filter(|nested| is_key(&key, nested)) {
+                Some(_) => inner = Some(Self::take(line, rest, None)?.0),
+                None => members.push((key, take_value(rest)?)),
+            }
+            if skip(rest, ',').is_none() {
+                return skip(rest, '}').map(|()| (Self(members), inner));
+            }
+        }
+    }
+
     pub fn new() -> Self {
         Self::default()
     }
@@ -257,22 +296,19 @@ impl Object {
         }
     }
 
-    /// The number of bytes that [`Self::write`] appends, to within one.
+    /// The number of bytes that [`Self::write`] gives, to within one.
     pub fn size(&self) -> usize {
         2 + self.0.iter().map(|(name, value)| name.size() + value.size() + 2).sum::<usize>()
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.push(b'{');
+    pub fn write<'a>(&'a self, put: &mut impl FnMut(&'a [u8])) {
+        put(b"{");
         for (index, (name, value)) in self.0.iter().enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
-            out.extend_from_slice(&name.0);
-            out.push(b':');
-            out.extend_from_slice(&value.0);
+            [if index > 0 { &b","[..] } else { b"" }, &name.0, b":", &value.0]
+                .into_iter()
+                .for_each(&mut *put);
         }
-        out.push(b'}');
+        put(b"}");
     }
 }
 
@@ -292,13 +328,15 @@ fn resembles_key(name: &Json, key: &str) -> bool {
         '\u{212a}' => 'k',
         _ => c.to_ascii_lowercase(),
     };
-    name.text().is_some_and(|name| name.chars().map(fold).eq(key.chars().map(fold)))
+    // No other way of writing a key is shorter.
+    name.size() >= key.len() + 2
+        && name.text().is_some_and(|name| name.chars().map(fold).eq(key.chars().map(fold)))
 }
 
 impl From<Object> for Json {
     fn from(object: Object) -> Self {
         let mut bytes = Vec::with_capacity(object.size());
-        object.write(&mut bytes);
+        object.write(&mut |part| bytes.extend_from_slice(part));
         Self(bytes.into())
     }
 }
@@ -387,6 +425,21 @@ mod tests {
             bytes.remove(at.index(bytes.len()));
             let is_valid = serde_json::from_slice::<Value>(&bytes).is_ok();
             prop_assert_eq!(Json::parse(bytes.into()).is_ok(), is_valid);
+        }
+
+        #[test]
+        fn one_pass_finds_what_two_do(inner in any_value(), other in any_value(), at: prop::sample::Index, byte in 32..127_u8) {
+            let whole = format!(r#"{{"a": {other} ,"p":{{"b":{inner}}},"c":1}}"#).into_bytes();
+            prop_assert!(Object::parse(&whole.clone().into(), "p").is_some());
+            let mut damaged = whole.clone();
+            *at.get_mut(&mut damaged) = byte;
+            for line in [whole, damaged].map(Bytes::from) {
+                if let Some((outer, nested)) = Object::parse(&line, "p") {
+                    let mut expected = Json::parse(line).unwrap().object().unwrap();
+                    prop_assert_eq!(nested, expected.remove("p").and_then(|it| it.object()));
+                    prop_assert_eq!(outer, expected);
+                }
+            }
         }
     }
 }

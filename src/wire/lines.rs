@@ -120,24 +120,29 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 /// Writes queued messages until every sender is gone. Those that are waiting share a write.
 pub async fn write_lines(mut queue: Queue, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
     let (mut batch, mut buffer) = (Vec::new(), Vec::new());
-    loop {
-        if buffer.capacity() > 4 * READ_SIZE
-            && timeout(KEPT_FOR, queue.recv_many(&mut batch, BATCH)).await.is_err()
-        {
-            buffer = Vec::new();
-        }
-        if batch.is_empty() && queue.recv_many(&mut batch, BATCH).await == 0 {
-            return Ok(());
-        }
+    while queue.recv_many(&mut batch, BATCH).await > 0 {
         let mut messages = batch.drain(..).peekable();
         while let Some(queued) = messages.next() {
-            queued.message.write(&mut buffer);
+            // A large payload goes out from where it came in, at its place among the rest.
+            let mut lent = Vec::new();
+            queued.message.write_lending(&mut buffer, &mut |buffer, part| match part.len() {
+                ..READ_SIZE => buffer.extend_from_slice(part),
+                _ => lent.push((buffer.len(), part)),
+            });
             buffer.push(b'\n');
-            if buffer.len() >= READ_SIZE || messages.peek().is_none() {
-                output.write_all(&buffer).await?;
+            let (mut written, has_lent) = (0, !lent.is_empty());
+            for (place, payload) in lent {
+                output.write_all(&buffer[written..place]).await?;
+                output.write_all(payload).await?;
+                written = place;
+            }
+            if has_lent || buffer.len() >= READ_SIZE || messages.peek().is_none() {
+                output.write_all(&buffer[written..]).await?;
                 output.flush().await?;
                 buffer.clear();
+                buffer.shrink_to(4 * READ_SIZE);
             }
         }
     }
+    Ok(())
 }

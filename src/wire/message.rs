@@ -79,6 +79,9 @@ impl Message {
     }
 
     pub fn parse(bytes: Bytes) -> Result<Self, Malformed> {
+        if let Some((envelope, params)) = Object::parse(&bytes, "params") {
+            return Self::from_envelope(envelope, params);
+        }
         match Json::parse(bytes.clone()) {
             Ok(json) => Self::from_json(json),
             Err(error) => Err(Malformed::salvage(&bytes, code::PARSE_ERROR, error.to_string())),
@@ -105,7 +108,11 @@ impl Message {
         if json.items().next().is_some() {
             return Ok(Self::Batch(json));
         }
-        let mut envelope = json.object().unwrap_or_default();
+        Self::from_envelope(json.object().unwrap_or_default(), None)
+    }
+
+    /// `params` if they have already been taken out of it.
+    fn from_envelope(mut envelope: Object, params: Option<Object>) -> Result<Self, Malformed> {
         let (id, method) = (envelope.remove("id"), envelope.remove("method"));
         let is_id = |id: &Json| id.is_number() || id.text().is_some();
         // A line of a server's log may have an `id` too.
@@ -126,7 +133,7 @@ impl Message {
         let method = method.text().ok_or_else(|| invalid("`method` is not a string"))?.into_owned();
         let params = match envelope.get("params").filter(|params| !params.is_null()) {
             Some(params) => params.object().ok_or_else(|| invalid("`params` is not an object"))?,
-            None => Object::new(),
+            None => params.unwrap_or_default(),
         };
         match id.clone() {
             None => Ok(Self::Notification(Notification { method, params })),
@@ -148,7 +155,16 @@ impl Message {
     /// Appends the message, on one line.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.reserve(self.size());
-        let mut put = |parts: &[&str]| parts.iter().for_each(|part| out.extend(part.as_bytes()));
+        self.write_lending(out, &mut |out, payload| out.extend_from_slice(payload));
+    }
+
+    /// The same, but whatever was received is handed to `lend`, which need not copy it.
+    pub(super) fn write_lending<'a>(
+        &'a self,
+        out: &mut Vec<u8>,
+        lend: &mut impl FnMut(&mut Vec<u8>, &'a [u8]),
+    ) {
+        let mut put = |parts: &[&'a str]| parts.iter().for_each(|part| lend(out, part.as_bytes()));
         let (method, params) = match self {
             Self::Batch(members) => return put(&[members.raw()]),
             Self::Response(Response { id, reply }) => {
@@ -159,16 +175,17 @@ impl Message {
                 return put(&[r#"{"jsonrpc":"2.0","id":"#, id.raw(), key, value.raw(), "}"]);
             }
             Self::Request(Request { id, method, params }) => {
-                put(&[r#"{"jsonrpc":"2.0","id":"#, id.raw()]);
+                put(&[r#"{"jsonrpc":"2.0","id":"#, id.raw(), r#","method":"#]);
                 (method, params)
             }
             Self::Notification(Notification { method, params }) => {
-                put(&[r#"{"jsonrpc":"2.0""#]);
+                put(&[r#"{"jsonrpc":"2.0","method":"#]);
                 (method, params)
             }
         };
-        put(&[r#","method":"#, Json::from(method).raw(), r#","params":"#]);
-        params.write(out);
+        serde_json::to_writer(&mut *out, method).expect("text serializes");
+        out.extend(br#","params":"#);
+        params.write(&mut |part| lend(out, part));
         out.push(b'}');
     }
 

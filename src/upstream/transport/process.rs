@@ -38,6 +38,8 @@ pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>
     let pipes = (child.stdout().take(), child.stdin().take(), child.stderr().take());
     let (Some(stdout), Some(stdin), Some(stderr)) = pipes else { unreachable!("all are piped") };
 
+    let stdout =
+        platform::output_of(stdout).map_err(|error| Problem::file("read from", &path, error))?;
     let (connection, pumps) = stream::attach(LineReader::noisy(stdout), stdin, connector);
     let pid = *connection.pid.get_or_init(|| child.id().unwrap_or_default());
     let (_lifeline, log) = (Lifeline::attach(&*child), connector.stderr.clone());

@@ -41,7 +41,8 @@ def objects(value: Any) -> Iterator[Json]:
 def text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return "".join(part.get("text") or part.get("output") or "" for part in objects(value))
+    values = (part.get(key) for part in objects(value) for key in ["text", "output", "content"])
+    return "".join(it for it in values if isinstance(it, str))
 
 
 def decide(request: Json, results: list[Any]) -> Call | None:
@@ -120,9 +121,11 @@ def responses(request: Json) -> list[Json]:
         for group in request["tools"]:
             if any(tool["name"] == call.name for tool in group.get("tools", [])):
                 item["namespace"] = group["name"]
+    response = {"id": f"response_{len(seen)}", "status": "completed", "model": "scripted"}
     return [
-        {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": f"response_{len(seen)}"}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": response},
     ]
 
 
@@ -162,6 +165,8 @@ class Handler(BaseHTTPRequestHandler):
         for event in events:
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if api is chat_completions:
+            self.wfile.write(b"data: [DONE]\n\n")
 
 
 ThreadingHTTPServer(("127.0.0.1", int(PORT)), Handler).serve_forever()
