@@ -41,10 +41,20 @@ impl History {
     }
 
     /// `counted` is all that the request and the reply came to.
-    pub fn add_reply(&mut self, reply: ChatMessage, counted: u64) {
-        // Providers refuse an empty message.
-        let is_empty = reply.content.tool_calls().is_empty()
-            && reply.content.texts().concat().trim().is_empty();
+    pub fn add_reply(&mut self, mut reply: ChatMessage, counted: u64) {
+        // Anthropic refuses to be sent back blank text, or arguments that were cut off.
+        let parts = reply.content.into_parts().into_iter().filter_map(|part| match part {
+            ContentPart::Text(text) if text.trim().is_empty() => None,
+            ContentPart::ToolCall(call) if !call.fn_arguments.is_object() => {
+                Some(ContentPart::ToolCall(ToolCall {
+                    fn_arguments: serde_json::json!({}),
+                    ..call
+                }))
+            }
+            part => Some(part),
+        });
+        reply.content = MessageContent::from_parts(parts.collect::<Vec<_>>());
+        let is_empty = reply.content.tool_calls().is_empty() && reply.content.texts().is_empty();
         self.entries.extend((!is_empty).then(|| Entry::Turn(reply, Vec::new())));
         self.counted = Some((counted, self.estimate()));
     }
@@ -133,13 +143,18 @@ impl History {
         }
     }
 
-    pub fn compact(&mut self, instructions: String, summary: &str) {
+    /// The latest turn stays too if it has at most `room` tokens, since the model has yet to act on it.
+    pub fn compact(&mut self, instructions: String, summary: &str, room: u64) {
         let summary = Part::Text(format!(
             "You have been at work on this for a while. Your own notes, to go on from:\n\n{summary}"
         ));
         let parts = self.prompts.concat().into_iter().chain([summary]).collect();
-        (self.instructions, self.entries, self.counted) =
-            (instructions, vec![Entry::Prompt(parts)], None);
+        let latest = self
+            .entries
+            .pop()
+            .filter(|it| matches!(it, Entry::Turn(..)) && it.bytes() / BYTES_PER_TOKEN <= room);
+        self.entries = [Entry::Prompt(parts)].into_iter().chain(latest).collect();
+        (self.instructions, self.counted) = (instructions, None);
     }
 
     fn results(&mut self) -> impl DoubleEndedIterator<Item = &mut Vec<ToolResult>> {
@@ -150,27 +165,26 @@ impl History {
     }
 
     fn estimate(&self) -> u64 {
-        let bytes = |parts: &[Part]| -> u64 {
-            parts
-                .iter()
-                .map(|part| {
-                    if let Part::Text(text) = part {
-                        text.len() as u64
-                    } else {
-                        FILE_TOKENS * BYTES_PER_TOKEN
-                    }
-                })
-                .sum()
-        };
-        let of_entry = |entry: &Entry| match entry {
-            Entry::Prompt(parts) => bytes(parts),
-            Entry::Turn(reply, results) => {
-                reply.size() as u64
-                    + results.iter().map(|it| it.text.len() as u64 + bytes(&it.beside)).sum::<u64>()
-            }
-        };
-        (self.instructions.len() as u64 + self.entries.iter().map(of_entry).sum::<u64>())
+        (self.instructions.len() as u64 + self.entries.iter().map(Entry::bytes).sum::<u64>())
             / BYTES_PER_TOKEN
+    }
+}
+
+impl Entry {
+    fn bytes(&self) -> u64 {
+        let of_part = |part: &Part| match part {
+            Part::Text(text) => text.len() as u64,
+            Part::File { .. } => FILE_TOKENS * BYTES_PER_TOKEN,
+        };
+        match self {
+            Self::Prompt(parts) => parts.iter().map(of_part).sum(),
+            Self::Turn(reply, results) => {
+                let of_result = |it: &ToolResult| {
+                    it.text.len() as u64 + it.beside.iter().map(of_part).sum::<u64>()
+                };
+                reply.size() as u64 + results.iter().map(of_result).sum::<u64>()
+            }
+        }
     }
 }
 

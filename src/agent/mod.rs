@@ -31,7 +31,7 @@ pub struct Agent {
     history: History,
     allowance: Allowance,
     spent: Usage,
-    /// Since the model last took an ordinary turn.
+    /// Since the last turn that needed none.
     compactions: u32,
     _kept: Box<dyn Any + Send + Sync>,
 }
@@ -62,6 +62,7 @@ impl Agent {
             if self.allowance.turns.is_some_and(|most| self.spent.turns >= most) {
                 return Ok(Ending::OutOfTurns);
             }
+            let earlier = self.compactions;
             self.make_room(turn, std::mem::take(&mut has_overflowed)).await?;
             let reply = match self.ask(turn, None).await {
                 Err(Failure::Overflow(_))
@@ -74,7 +75,9 @@ impl Agent {
             };
             let calls: Vec<ToolCall> =
                 reply.message.content.tool_calls().into_iter().cloned().collect();
-            self.compactions = 0;
+            if self.compactions == earlier {
+                self.compactions = 0;
+            }
             self.history.add_reply(reply.message, reply.usage.tokens());
             if calls.is_empty() {
                 return Ok(match reply.stop {
@@ -121,10 +124,16 @@ impl Agent {
         }
         let pruned = self.history.prune();
         turn.say(&format!("[Pruned {pruned} tokens]\n"));
+        let mut reason = "each turn fills the context again".to_owned();
         while has_overflowed || fill(self) >= SUMMARISE_AT {
+            if self.compactions == MAX_COMPACTIONS {
+                return Err(Failure::Other(format!(
+                    "compaction failed {MAX_COMPACTIONS} times in a row: {reason}"
+                )));
+            }
             self.compactions += 1;
             let request = self.toolbox.prompt("compaction").await.map_err(Failure::Other)?;
-            let reason = match self
+            reason = match self
                 .ask(turn, Some(&request))
                 .await
                 .map(|reply| reply.message.content.texts().join("\n"))
@@ -133,7 +142,8 @@ impl Agent {
                 Ok(summary) => {
                     let instructions =
                         self.toolbox.prompt("instructions").await.map_err(Failure::Other)?;
-                    self.history.compact(instructions, &summary);
+                    let room = if has_overflowed { 0 } else { self.model.context_window() / 3 };
+                    self.history.compact(instructions, &summary, room);
                     turn.say("[Compacted]\n");
                     if fill(self) < PRUNE_AT {
                         return Ok(());
@@ -143,11 +153,6 @@ impl Agent {
                 Err(Failure::OutOfTokens) => return Err(Failure::OutOfTokens),
                 Err(failure) => failure.to_string(),
             };
-            if self.compactions >= MAX_COMPACTIONS {
-                return Err(Failure::Other(format!(
-                    "compaction failed {MAX_COMPACTIONS} times in a row: {reason}"
-                )));
-            }
             self.history.shorten_results(2000 >> (3 * (self.compactions - 1)));
             has_overflowed = true;
         }

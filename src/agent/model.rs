@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use genai::adapter::AdapterKind;
 use genai::chat::{
-    CacheControl, ChatMessage, ChatOptions, ChatRequest, ChatStreamEvent, MessageContent,
-    ReasoningEffort, StopReason, StreamEnd, Tool, ToolChoice,
+    CacheControl, ChatMessage, ChatOptions, ChatRequest, ChatRole, ChatStreamEvent, ContentPart,
+    MessageContent, ReasoningEffort, StopReason, StreamEnd, Tool, ToolChoice,
 };
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget};
@@ -37,7 +37,7 @@ pub struct Model {
     key: AuthData,
     client: Client,
     effort: Option<ReasoningEffort>,
-    takes_cache_key: bool,
+    asks_for_caching: bool,
 }
 
 pub struct Reply {
@@ -55,14 +55,7 @@ impl Model {
         let client = client.map_err(|error| Problem::new(Cause::System, error.to_string(), ""))?;
         // A local server wants no key, but the adapters want some.
         let key = AuthData::from_single(key.map_or("none", Secret::expose));
-        Ok(Self {
-            takes_cache_key: matches!(kind, AdapterKind::OpenAI | AdapterKind::OpenAIResp),
-            provider,
-            kind,
-            key,
-            client,
-            effort: None,
-        })
+        Ok(Self { asks_for_caching: true, provider, kind, key, client, effort: None })
     }
 
     pub fn name(&self) -> &str {
@@ -120,11 +113,13 @@ impl Model {
     ) -> Result<Reply, Failure> {
         let mut messages: Vec<_> =
             [ChatMessage::system(&*SYSTEM)].into_iter().chain(messages).collect();
-        // The other providers find the longest known prefix by themselves.
-        if self.kind == AdapterKind::Anthropic {
-            for position in [0, 1, messages.len() - 1] {
-                messages[position].options = Some(CacheControl::Ephemeral.into());
-            }
+        match self.kind {
+            // The others find the longest known prefix by themselves.
+            AdapterKind::Anthropic => [0, 1, messages.len() - 1]
+                .into_iter()
+                .for_each(|at| messages[at].options = Some(CacheControl::Ephemeral.into())),
+            AdapterKind::Ollama => messages = messages.into_iter().flat_map(for_ollama).collect(),
+            _ => {}
         }
         let request = ChatRequest::new(messages).with_tools(tools);
         let mut retries = 0;
@@ -132,7 +127,13 @@ impl Model {
             let options = ChatOptions {
                 max_tokens: self.max_output(tokens_left),
                 reasoning_effort: self.effort.clone(),
-                prompt_cache_key: self.takes_cache_key.then(|| "gateway-agent".into()),
+                prompt_cache_key: (self.asks_for_caching
+                    && matches!(self.kind, AdapterKind::OpenAI | AdapterKind::OpenAIResp))
+                .then(|| "gateway-agent".into()),
+                extra_body: (self.asks_for_caching
+                    && self.kind == AdapterKind::OpenRouter
+                    && self.name().starts_with("anthropic/"))
+                .then(|| serde_json::json!({"cache_control": {"type": "ephemeral"}})),
                 tool_choice: (!may_call).then_some(ToolChoice::None),
                 stream_header_timeout: Some(SILENCE),
                 stream_read_timeout: Some(SILENCE),
@@ -152,12 +153,14 @@ impl Model {
                     if self.effort.is_some()
                         && mentions(&said, &["effort", "reasoning", "thinking"]) =>
                 {
-                    self.effort = None
+                    turn.say(&format!("[Going on with no effort set: {said}]\n"));
+                    self.effort = None;
                 }
                 Err(Failure::Rejected(said))
-                    if self.takes_cache_key && mentions(&said, &["prompt_cache"]) =>
+                    if self.asks_for_caching
+                        && mentions(&said, &["prompt_cache", "cache_control"]) =>
                 {
-                    self.takes_cache_key = false
+                    self.asks_for_caching = false
                 }
                 Err(Failure::Passing(said, asked))
                     if retries < MAX_RETRIES && asked.is_none_or(|it| it <= LONGEST_PAUSE) =>
@@ -188,6 +191,12 @@ impl Model {
             match event? {
                 ChatStreamEvent::Chunk(chunk) => turn.say(&chunk.content),
                 ChatStreamEvent::ReasoningChunk(chunk) => turn.think(&chunk.content),
+                // With Ollama, that is all that shows of an error in the midst of a stream.
+                ChatStreamEvent::End(end)
+                    if self.kind == AdapterKind::Ollama && end.captured_stop_reason.is_none() =>
+                {
+                    break;
+                }
                 ChatStreamEvent::End(end) => return Ok(end),
                 _ => {}
             }
@@ -247,6 +256,31 @@ impl Model {
     fn endpoint(&self) -> Endpoint {
         Endpoint::from_owned(self.provider.base_url.as_str())
     }
+}
+
+/// Ollama takes one result to a message, and no files but images.
+fn for_ollama(message: ChatMessage) -> Vec<ChatMessage> {
+    if message.role == ChatRole::Tool {
+        return message
+            .content
+            .into_parts()
+            .into_iter()
+            .map(|it| ChatMessage::tool(MessageContent::from_parts([it])))
+            .collect();
+    }
+    let shown = |part: ContentPart| {
+        if part.is_pdf() {
+            ContentPart::from_text("[This model cannot be shown a PDF]")
+        } else {
+            part
+        }
+    };
+    vec![ChatMessage::new(
+        message.role,
+        MessageContent::from_parts(
+            message.content.into_parts().into_iter().map(shown).collect::<Vec<_>>(),
+        ),
+    )]
 }
 
 pub fn prefix_bytes(tools: &[Tool]) -> usize {

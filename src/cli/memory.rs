@@ -5,7 +5,7 @@ use serde_json::json;
 use super::output::{self, DIM, paint};
 use super::{Context, Verdict};
 use crate::orchestrator::memory::{Claim, Kind, Memory};
-use crate::problem::{Problem, Result};
+use crate::problem::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,12 +31,12 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         replaces: Option<String>,
     },
-    /// Make durable the provisional claims that have this text
+    /// Make durable the provisional claim that has these words
     Promote {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         text: String,
     },
-    /// Drop the claims, and archive the gateway's entries, that have this text
+    /// Drop the claim, or archive the gateway's entry, that has these words
     Forget {
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         text: String,
@@ -62,15 +62,10 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
         });
         Ok(())
     };
-    let settle = |text: &str, is_true, verb| match memory.settle(text, is_true)? {
-        0 => Err(Problem::invalid(
-            "no claim or entry of the gateway's has that text",
-            "`gateway memory` lists them. What a person wrote is edited by hand.",
-        )),
-        count => {
-            output.show(&json!({"count": count}), |_| format!("{verb} {count}."));
-            Ok(())
-        }
+    let settle = |text: &str, is_true, verb| {
+        let whole = memory.settle(text, is_true)?;
+        output.show(&json!({"text": whole}), |_| format!("{verb}: {}", output::inert(&whole)));
+        Ok(())
     };
     match command.unwrap_or(Command::List) {
         Command::List => show("", usize::MAX)?,

@@ -14,7 +14,7 @@ use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::serve::http::{Access, SessionLimits};
 use crate::serve::{live, reload};
-use crate::{files, hosts, platform, protocol, serve};
+use crate::{files, hosts, orchestrator, platform, protocol, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,6 +61,8 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
         context.overrides,
         loaded_at,
     )));
+    let _upkeep =
+        AbortOnDropHandle::new(tokio::spawn(orchestrator::consolidate_when_idle(gateway.clone())));
     let _shedding = AbortOnDropHandle::new(tokio::spawn(keep_small()));
     if let Err(problem) = hosts::auto_export(&gateway.config()) {
         tracing::warn!("autoExport: {}", problem.detail);

@@ -227,6 +227,8 @@ pub struct Limits {
     pub todos: usize,
     /// How many workers run at once. Default: 4.
     pub parallel: NonZeroUsize,
+    /// How long a gateway must go without a call before it consolidates memory. Default: `30m`.
+    pub idle: Span,
 }
 
 impl Config {
@@ -273,6 +275,7 @@ impl Default for Limits {
             run: minutes(240),
             step: minutes(45),
             silence: minutes(15),
+            idle: minutes(30),
             turns: 200,
             tokens: None,
             cost: None,

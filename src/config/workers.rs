@@ -122,6 +122,20 @@ impl Config {
         })
     }
 
+    /// Between them they know the secrets of the servers and the workers.
+    pub fn redactors(&self) -> impl Iterator<Item = Redactor> {
+        let settings = self.orchestration().unwrap_or_default();
+        let workers: Vec<_> = settings
+            .workers
+            .keys()
+            .filter_map(|name| Some(self.worker(&settings, name).ok()?.redactor))
+            .collect();
+        self.servers
+            .iter()
+            .filter_map(|server| Some(server.launch.as_ref().ok()?.redactor.clone()))
+            .chain(workers)
+    }
+
     fn built_in_agent(&self, name: &str, provider: &str, entry: &WorkerEntry) -> Result<Worker> {
         let project = &self.locations.project;
         let (provider, key) =

@@ -92,14 +92,20 @@ async fn write(checkout: &Checkout, changes: &[Change], (from, to): (&str, &str)
             Problem::file("write in", &folder, error).within("nothing was changed")
         })?;
     }
-    let kept = changes.iter().filter_map(|it| {
+    let file = |name: &str| {
+        let path = checkout.root.join(name);
         Some((
-            &*it.path,
-            checkout.root.join(&it.path).symlink_metadata().ok().filter(|it| it.is_file())?,
+            path.symlink_metadata().ok().filter(|it| it.is_file())?.permissions(),
+            fs::read(&path).ok()?,
+            path,
         ))
-    });
-    let kept: Vec<_> = kept.collect();
+    };
+    let kept: Vec<_> = changes.iter().filter_map(|it| Some((&*it.path, file(&it.path)?))).collect();
     let names: Vec<_> = kept.iter().map(|it| it.0).collect();
+    checkout
+        .git(&["read-tree", "--dry-run", "-m", "-u", from, to])
+        .await
+        .map_err(|problem| problem.within("nothing was changed"))?;
     let before = line_endings(checkout, &names).await?;
     checkout
         .git(&["read-tree", "-m", "-u", from, to])
@@ -107,28 +113,37 @@ async fn write(checkout: &Checkout, changes: &[Change], (from, to): (&str, &str)
         .map_err(|problem| problem.within("some files may have been written"))?;
     let after = line_endings(checkout, &names).await?;
 
-    for (name, old) in kept {
-        let path = checkout.root.join(name);
-        let Some(new) = path.symlink_metadata().ok().filter(|it| it.is_file()) else { continue };
-        let conversion = match before
+    for (name, (old_permissions, old, path)) in kept {
+        let Some((permissions, new, _)) = file(name) else { continue };
+        if before
             .get(name)
             .zip(after.get(name))
-            .filter(|(old, new)| old.0 == new.0)
-            .map(|(old, new)| (&*old.1, &*new.1))
+            .is_some_and(|(old, new)| old.0 == new.0 && old.1 != new.1)
         {
-            Some(("w/crlf", "w/lf")) => Some(("\n", "\r\n")),
-            Some(("w/lf", "w/crlf")) => Some(("\r\n", "\n")),
-            _ => None,
-        };
-        if let Some(((wrong, right), text)) =
-            conversion.and_then(|it| Some((it, fs::read_to_string(&path).ok()?)))
-        {
-            files::replace(&path, text.replace(wrong, right).as_bytes())?;
+            files::replace(&path, &with_endings_of(&old, &new))?;
         }
-        fs::set_permissions(&path, platform::keeping_access(old.permissions(), &new.permissions()))
+        fs::set_permissions(&path, platform::keeping_access(old_permissions, &permissions))
             .map_err(|error| Problem::file("protect", &path, error))?;
     }
     Ok(())
+}
+
+/// Each line ends as it used to, and a new one as the line before it does.
+fn with_endings_of(old: &[u8], new: &[u8]) -> Vec<u8> {
+    fn lines(file: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+        file.split_inclusive(|&byte| byte == b'\n').map(|line| {
+            let text = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line);
+            line.split_at(text.len())
+        })
+    }
+    let known: HashMap<_, _> = lines(old).filter(|(_, ending)| !ending.is_empty()).collect();
+    let (mut last, mut file) =
+        (lines(old).next().map(|it| it.1).filter(|it| !it.is_empty()).unwrap_or(b"\n"), Vec::new());
+    for (text, ending) in lines(new) {
+        last = known.get(text).unwrap_or(&last);
+        file.extend([text, if ending.is_empty() { ending } else { last }].concat());
+    }
+    file
 }
 
 /// Of each file: as git stores it, and as it is on disk.

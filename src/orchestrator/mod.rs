@@ -5,6 +5,7 @@
 
 mod judge;
 mod server;
+mod upkeep;
 
 mod control;
 mod engine;
@@ -34,4 +35,5 @@ pub use run::{Plan, Record, Request, Scrutiny, State, StepState};
 pub use server::Server;
 pub use status::{Next, Status, View};
 pub use store::Event;
+pub use upkeep::consolidate_when_idle;
 pub use worker::{Errand, LINK_COMMAND, Workplace, link};

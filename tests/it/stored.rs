@@ -18,7 +18,7 @@ fn restore(sandbox: &Sandbox, fixture: &str, to: &str) {
 }
 
 /// Where a file is found is part of its format, so the rule is repeated here.
-fn file_name(parts: [&str; 2]) -> String {
+fn file_name<const N: usize>(parts: [&str; N]) -> String {
     let hasher = parts.iter().fold(Sha256::new(), |hasher, part| {
         hasher.chain_update((part.len() as u64).to_le_bytes()).chain_update(part)
     });
@@ -68,4 +68,31 @@ fn a_backup() {
     restore(&sandbox, "backup-v1.json", &format!("{STATE}/backups/2027-01-02T10-00-00.000Z.json"));
     sandbox.succeed(&["init", "--undo"]);
     assert_eq!(sandbox.read("project/.mcp.json"), "{ /* mine */ }");
+}
+
+#[test]
+fn a_run_that_waits() {
+    let sandbox = Sandbox::new();
+    restore(&sandbox, "runs-v1.sql", &format!("{STATE}/runs/dump"));
+    let journal = rusqlite::Connection::open(sandbox.path(&format!("{STATE}/runs/journal.db")));
+    journal.unwrap().execute_batch(&sandbox.read(&format!("{STATE}/runs/dump"))).unwrap();
+    let run = sandbox.json(&["runs", "show"]);
+    assert_eq!((&run["state"], &run["questions"]), (&json!("waiting"), &json!(["Which unit?"])));
+    assert_contains!(
+        run,
+        "major, answer.txt:1: No unit",
+        r#""objective":"Write a""#,
+        "sh tests/answer.sh"
+    );
+    assert_contains!(sandbox.succeed(&["runs", "show", "--view", "log"]), "checks: check");
+}
+
+#[test]
+fn a_projects_memory() {
+    let sandbox = Sandbox::new();
+    let name = file_name([&sandbox.path("project").to_string_lossy()]);
+    restore(&sandbox, "memory-v1.json", &format!("{STATE}/memory/{name}"));
+    restore(&sandbox, "decisions-v1.md", "project/.agent-memory/project_decisions.md");
+    assert_contains!(sandbox.succeed(&["memory"]), "A bare number", "Name the unit", "expected 42");
+    assert_contains!(sandbox.succeed(&["memory", "forget", "cents"]), "Money is in cents");
 }

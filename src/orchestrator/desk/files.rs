@@ -19,10 +19,11 @@ const PAGE_LINES: usize = 2000;
 const PAGE_BYTES: usize = 48_000;
 const LINE_CHARS: usize = 2000;
 /// How each kind of file that a model can look at begins, and at which byte.
-const MEDIA: [(usize, &[u8], &str); 5] = [
+const MEDIA: [(usize, &[u8], &str); 6] = [
     (0, b"\x89PNG", "image/png"),
     (0, b"\xff\xd8\xff", "image/jpeg"),
-    (0, b"GIF8", "image/gif"),
+    (0, b"GIF87a", "image/gif"),
+    (0, b"GIF89a", "image/gif"),
     (8, b"WEBPVP8", "image/webp"),
     (0, b"%PDF-", "application/pdf"),
 ];
@@ -92,6 +93,12 @@ impl Desk {
             }
             "write_file" => {
                 let Write { content } = parse(arguments)?;
+                if bytes.as_deref().is_some_and(|it| str::from_utf8(it).is_err()) {
+                    return Err(
+                        "The file is not UTF-8, and you have not seen it as it is. Use edit_file."
+                            .into(),
+                    );
+                }
                 bytes
                     .iter()
                     .try_for_each(|bytes| self.check_seen(&path, bytes, line_count(bytes)))?;
@@ -163,7 +170,10 @@ impl Desk {
             };
             (last, is_cut) = (last + 1, is_cut || !rest.is_empty());
             page += &format!("{last}\t{shown}{rest}\n");
-            if page.len() > PAGE_BYTES {
+            // As many bytes as the context has tokens come to a quarter of it.
+            if page.len()
+                > self.setting.context_window.map_or(PAGE_BYTES, |it| PAGE_BYTES.min(it as usize))
+            {
                 break;
             }
         }

@@ -14,7 +14,7 @@ use crate::protocol::meta;
 use crate::sync::Lock;
 
 const FILE_NAME: &str = "AGENTS.md";
-const MAX_CHARS: usize = 32_000;
+const MAX_BYTES: usize = 64_000;
 
 pub struct Guidance {
     users: Option<String>,
@@ -108,8 +108,10 @@ fn instruction_files(setting: &Setting, folder: &Path) -> impl Iterator<Item = (
 
 fn render<'a>(sections: impl Iterator<Item = (&'a String, &'a String)>) -> String {
     let filled = sections.filter(|(_, text)| !text.trim().is_empty());
-    filled
-        .map(|(heading, text)| format!("## {heading}\n\n{:.MAX_CHARS$}\n", text.trim()))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let section = |(heading, text): (&String, &String)| {
+        let rest =
+            if text.len() > MAX_BYTES { "\n[Cut short. Read the file for the rest.]" } else { "" };
+        format!("## {heading}\n\n{}{rest}\n", text[..text.floor_char_boundary(MAX_BYTES)].trim())
+    };
+    filled.map(section).collect::<Vec<_>>().join("\n")
 }

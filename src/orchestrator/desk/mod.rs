@@ -67,6 +67,8 @@ pub struct Setting {
     pub library: Arc<Library>,
     /// Whether the worker has no tools of its own.
     pub is_strict: bool,
+    /// In tokens, where it is known.
+    pub context_window: Option<u64>,
     pub redactor: Redactor,
     /// What its hooks are told.
     pub hook_details: Object,
@@ -80,6 +82,8 @@ pub struct State {
     most_todos: usize,
     /// Commands that failed, for the project's memory.
     pub observations: Vec<String>,
+    /// Those that are open, where it keeps them here.
+    todos: Vec<String>,
     is_planning: bool,
     seen: HashMap<PathBuf, files::Seen>,
 }
@@ -177,10 +181,10 @@ impl Desk {
                 printed
             }));
         }
-        self.state
-            .locked()
-            .observations
-            .push(format!("`{command:.200}` {}", output.describe_failure()));
+        let redact = |text: &str| self.setting.redactor.redact(text);
+        let observation =
+            format!("`{:.200}` {}", redact(&command), redact(&output.describe_failure()));
+        self.state.locked().observations.push(observation);
         Err(format!("The command {}.\n{printed}", output.describe_ending()))
     }
 
@@ -191,12 +195,16 @@ impl Desk {
         }
         #[derive(Deserialize)]
         struct Todo {
+            #[serde(alias = "content")]
+            text: String,
             #[serde(default)]
             done: bool,
         }
-        let open = parse::<Arguments>(arguments)?.todos.iter().filter(|todo| !todo.done).count();
-        self.state.locked().note_todos(open);
-        Ok(text(format!("{open} open.")))
+        let open = parse::<Arguments>(arguments)?.todos.into_iter().filter(|todo| !todo.done);
+        let state = &mut *self.state.locked();
+        state.todos = open.map(|todo| todo.text).collect();
+        state.note_todos(state.todos.len());
+        Ok(text(format!("{} open.", state.todos.len())))
     }
 
     /// Answers once the gateway lists the new tools, so that the worker's next request has them.
@@ -299,7 +307,12 @@ impl Service for Desk {
 
     async fn prompt(&self, name: &str, _: JsonObject) -> Option<String> {
         if name == "instructions" {
-            return Some(self.instructions(false));
+            // It is starting, or starting again from a summary, in which it has read no file.
+            let state = &mut *self.state.locked();
+            state.seen.clear();
+            let todos: String = state.todos.iter().map(|todo| format!("- {todo}\n")).collect();
+            let heading = if todos.is_empty() { "" } else { "\n## Your open to-dos\n\n" };
+            return Some(format!("{}{heading}{todos}", self.instructions(false)));
         }
         let (config, details) = (
             self.gateway.upgrade()?.config(),

@@ -39,10 +39,16 @@ impl Durable {
     pub fn entries(&self) -> Vec<Entry> {
         let (mut entries, mut is_open) = (Vec::<Entry>::new(), false);
         for (number, line) in self.text.trim_start_matches('\u{feff}').lines().enumerate() {
-            let item = ["- ", "* ", "+ "].iter().find_map(|bullet| line.strip_prefix(bullet));
-            let own = item
+            let numbered = line
+                .split_once(". ")
+                .filter(|(number, _)| number.parse::<u32>().is_ok())
+                .map(|it| it.1);
+            let item =
+                ["- ", "* ", "+ "].iter().find_map(|bullet| line.strip_prefix(bullet)).or(numbered);
+            let marked = item
                 .and_then(|item| item.rsplit_once(MARK))
                 .filter(|(_, rest)| rest.trim_end().ends_with("-->"));
+            let own = marked.filter(|(text, rest)| rest.contains(&seal(text)));
             let is_text = !line.trim().is_empty() && !line.starts_with('#');
             match entries.last_mut().filter(|_| is_open && item.is_none()) {
                 _ if !is_text => {}
@@ -51,7 +57,7 @@ impl Durable {
                     *last = Entry { text: format!("{} {}", last.text, line.trim()), own_line: None }
                 }
                 None => entries.push(Entry {
-                    text: own.map_or(item.unwrap_or(line), |it| it.0).trim().into(),
+                    text: marked.map_or(item.unwrap_or(line), |it| it.0).trim().into(),
                     own_line: own.map(|_| number),
                 }),
             }
@@ -68,7 +74,7 @@ impl Durable {
             self.text += end;
         }
         let today = humantime::format_rfc3339(std::time::SystemTime::now());
-        self.text += &format!("- {text}{MARK}{:.10} -->{end}", today.to_string());
+        self.text += &format!("- {text}{MARK}{:.10} {} -->{end}", today.to_string(), seal(text));
         files::replace(&self.path, self.text.as_bytes())
     }
 
@@ -112,4 +118,9 @@ impl Durable {
         })?;
         Ok(Self { project: project.into(), path, kind, text })
     }
+}
+
+/// Tells a line that someone has edited, which is then theirs.
+fn seal(text: &str) -> String {
+    format!("#{:.6}", files::digest([text]))
 }

@@ -113,13 +113,28 @@ impl Memory {
         Ok(order.into_iter().take(limit).filter_map(|position| all[position].take()).collect())
     }
 
+    pub fn has_claims(&self) -> bool {
+        self.read().is_ok_and(|notebook| !notebook.claims.is_empty())
+    }
+
     pub fn last_summary(&self) -> Result<Option<String>> {
         Ok(self.read()?.fresh_summary())
     }
 
     /// Says whether it is durable. One with no way to verify it is taken on the user's word.
     pub async fn remember(&self, config: &Config, claim: Claim) -> Result<bool> {
-        let claim = claim.tidied().map_err(|mistake| Problem::invalid(mistake, ""))?;
+        let mut claim = claim.tidied().map_err(|mistake| Problem::invalid(mistake, ""))?;
+        if config.redactors().any(|it| it.redact_json(&claim.text) != claim.text) {
+            return Err(Problem::invalid(
+                "that has a secret of the config's in it, and memory is committed",
+                "",
+            ));
+        }
+        claim.replaces = claim
+            .replaces
+            .map(|part| self.identify(&self.read()?, &part))
+            .transpose()?
+            .filter(|old| *old != claim.text);
         let holds = match &claim.verify {
             Some(command) => {
                 self.verify(self.sandbox(config).await?.as_ref(), command).await == Some(true)
@@ -153,6 +168,7 @@ impl Memory {
         self.change(|notebook| {
             observations
                 .into_iter()
+                .filter(|text| checks::precommit::secret_in(text).is_none())
                 .for_each(|text| notebook::note(&mut notebook.observations, text));
             Ok(())
         })
@@ -177,9 +193,11 @@ impl Memory {
                         self.promote(notebook, &claim)?;
                         done.promoted += 1;
                     }
+                    // It may hold again, on another branch for one.
                     (Standing::Promoted, Some(false)) => {
                         done.archived +=
-                            self.retire(notebook, &claim.text, "its check no longer passes")?
+                            self.retire(notebook, &claim.text, "its check no longer passes")?;
+                        notebook.file(claim);
                     }
                     _ => {}
                 }
@@ -200,34 +218,55 @@ impl Memory {
         })
     }
 
-    /// Settles by hand the provisional claims, and with `is_true` false the gateway's entries, that have `text`.
-    pub fn settle(&self, text: &str, is_true: bool) -> Result<usize> {
+    /// Promotes the provisional claim that has `text`, or else withdraws that claim or entry. Gives it whole.
+    pub fn settle(&self, text: &str, is_true: bool) -> Result<String> {
         self.change(|notebook| {
-            let named = notebook
+            let whole = self.identify(notebook, text)?;
+            match notebook
                 .claims
                 .iter()
-                .filter(|it| it.standing == Standing::Provisional && has(&it.claim.text, text));
-            let named: Vec<_> = named.map(|it| it.claim.clone()).collect();
-            match is_true {
-                true => named
-                    .iter()
-                    .try_for_each(|claim| self.promote(notebook, claim))
-                    .map(|()| named.len()),
-                false => {
-                    Ok(named.len()
-                        + self.retire_where(notebook, |it| has(it, text), "withdrawn")?)
-                }
+                .find(|it| it.claim.text == whole)
+                .map(|it| it.claim.clone())
+            {
+                _ if !is_true => drop(self.retire(notebook, &whole, "withdrawn")?),
+                claim => claim.iter().try_for_each(|claim| self.promote(notebook, claim))?,
             }
+            Ok(whole)
         })
+    }
+
+    /// The whole text of the one claim or entry of the gateway's that has `part`.
+    fn identify(&self, notebook: &Notebook, part: &str) -> Result<String> {
+        let mut found: BTreeSet<_> =
+            notebook.claims.iter().map(|it| it.claim.text.clone()).collect();
+        for kind in Kind::ALL {
+            found.extend(
+                Durable::open(&self.project, kind)?
+                    .entries()
+                    .into_iter()
+                    .filter(|it| it.own_line.is_some())
+                    .map(|it| it.text),
+            );
+        }
+        let exact = found.iter().find(|text| gist(text) == gist(part)).cloned();
+        found.retain(|text| has(text, part));
+        match (exact, found.pop_first()) {
+            (Some(text), _) => Ok(text),
+            (_, Some(text)) if found.is_empty() => Ok(text),
+            (_, Some(_)) => Err(Problem::invalid(
+                format!("several entries have `{part}`"),
+                "Give more of the text.",
+            )),
+            _ => Err(Problem::invalid(
+                format!("no claim or entry of the gateway's has `{part}`"),
+                "What a person wrote is edited by hand.",
+            )),
+        }
     }
 
     fn promote(&self, notebook: &mut Notebook, claim: &Claim) -> Result<()> {
         if let Some(old) = &claim.replaces {
-            self.retire_where(
-                notebook,
-                |it| has(it, old) && it != claim.text,
-                &format!("replaced by: {}", claim.text),
-            )?;
+            self.retire(notebook, old, &format!("replaced by: {}", claim.text))?;
         }
         let mut file = Durable::open(&self.project, claim.kind)?;
         if !file.entries().iter().any(|entry| gist(&entry.text) == gist(&claim.text)) {
@@ -242,15 +281,7 @@ impl Memory {
     }
 
     fn retire(&self, notebook: &mut Notebook, text: &str, reason: &str) -> Result<usize> {
-        self.retire_where(notebook, |it| it == text, reason)
-    }
-
-    fn retire_where(
-        &self,
-        notebook: &mut Notebook,
-        is_meant: impl Fn(&str) -> bool,
-        reason: &str,
-    ) -> Result<usize> {
+        let is_meant = |it: &str| it == text;
         notebook.claims.retain(|it| !is_meant(&it.claim.text));
         let archive = |kind| {
             Durable::open(&self.project, kind)?
@@ -354,12 +385,14 @@ impl Kind {
 fn gist(text: &str) -> Vec<String> {
     let words = text
         .split_whitespace()
-        .map(|word| word.trim_matches(['.', ',', ';', ':', '`', '"', '*']).to_lowercase());
-    words.filter(|word| !["", "a", "an", "the"].contains(&word.as_str())).collect()
+        .map(|word| word.trim_end_matches(['.', ',', ';', ':']).to_lowercase());
+    words.filter(|word| word != "the").collect()
 }
 
+/// By whole words.
 fn has(text: &str, part: &str) -> bool {
-    text.to_lowercase().contains(&part.trim().to_lowercase())
+    let part = gist(part);
+    !part.is_empty() && gist(text).windows(part.len()).any(|words| words == part)
 }
 
 /// What [`Memory::remember`] has to say.

@@ -102,6 +102,7 @@ impl<'a> Session<'a> {
             sandbox: sandbox.clone(),
             library: assignment.library.clone(),
             is_strict: worker.is_strict,
+            context_window: worker.provider.as_ref().map(|it| it.0.context_window),
             redactor: worker.redactor.clone(),
             hook_details: assignment.hook_details(),
         };

@@ -50,6 +50,7 @@ impl Workplace {
             sandbox,
             library,
             is_strict: true,
+            context_window: None,
             redactor: Default::default(),
             hook_details: Object::new(),
         };

@@ -125,7 +125,7 @@ fn pruning_comes_first_and_needs_no_model() {
     let mut project = Scripted::with(
         "openai",
         json!({"turns": turns}),
-        json!({"contextWindow": 24_000}),
+        json!({"contextWindow": 18_000}),
         json!({}),
     );
     project.add(&[(
@@ -190,4 +190,25 @@ fn an_overflow_that_the_provider_reports_is_compacted_away() {
     let overflow = json!({"error": [400, {"error": {"message": "Too much", "code": "context_length_exceeded"}}]});
     let model = json!({"turns": [solve(), overflow, finish()], "summary": {"text": "Solved"}});
     Scripted::with("openai", model, json!({}), json!({})).task("ready");
+}
+
+#[test]
+fn a_context_that_fills_again_at_every_turn_stops_the_step() {
+    let model = json!({"turns": [call("todo", json!({"todos": [{"text": "MY-TODO", "done": false}]})), filling(read("notes.md"))], "summary": {"text": "Notes"}});
+    let project = Scripted::with("openai", model, json!({"contextWindow": 20_000}), json!({}));
+    assert_contains!(project.task("failed")["reason"], "each turn fills the context again");
+    assert_contains!(project.requests()[3], "- MY-TODO", "unstaged");
+}
+
+#[test]
+fn what_anthropic_would_refuse_is_not_sent_back() {
+    let cut = json!({"text": "\n\n", "calls": [["read_file", "{\"path"]]});
+    let project =
+        Scripted::new("anthropic", json!([cut, shell(&format!("false {KEY}")), solve(), finish()]));
+    project.task("ready");
+    let reply =
+        json!([{"type": "tool_use", "id": "call_0_0", "name": "worker__read_file", "input": {}}]);
+    assert_eq!(project.requests()[1]["messages"][2]["content"], reply);
+    assert_contains!(project.succeed(&["memory"]), "`false ***`");
+    assert_contains!(project.run(&["memory", "remember", KEY]).stderr, "has a secret");
 }

@@ -49,8 +49,20 @@ fn writers_at_once_lose_nothing_and_what_a_person_wrote_is_kept() {
 #[test]
 fn consolidation_merges_repeats_and_archives_what_was_replaced() {
     let sandbox = Sandbox::new();
-    let mark = "<!-- gateway 2027-01-01 -->";
-    sandbox.write(DECISIONS, format!("- Use the port 80. {mark}\n- Use port 81 {mark}\n- use port 80 {mark}\n- Tabs {mark}\n  because of Ada\n- Tabs\n- Tabs\n"));
+    for text in ["Use the port 80.", "Use port 81", "Admin is on port 8181", "Tabs"] {
+        sandbox.succeed(&["memory", "remember", text]);
+    }
+    let text = sandbox.read(DECISIONS);
+    sandbox.write(
+        DECISIONS,
+        format!(
+            "{}{}\n1. Spaces\n2. Spaces\n",
+            text.replace("Tabs", "Tabs, says Ada"),
+            text.lines().nth(2).unwrap()
+        ),
+    );
+    assert_contains!(sandbox.run(&["memory", "forget", "port"]).stderr, "several entries");
+    assert_contains!(sandbox.run(&["memory", "forget", "tabs"]).stderr, "edited by hand");
     assert_eq!(sandbox.json(&["memory", "consolidate"])["merged"], 1);
     sandbox.succeed(&["memory", "remember", "Use port 82", "--replaces", "port 81"]);
     sandbox.succeed(&["memory", "remember", "--kind", "error", "EBUSY <!-- means a stale lock"]);
@@ -58,9 +70,10 @@ fn consolidation_merges_repeats_and_archives_what_was_replaced() {
     exit 0
     .agent-memory/project_decisions.md
     - Use the port 80.
-    - Tabs because of Ada
-    - Tabs
-    - Tabs
+    - Admin is on port 8181
+    - Tabs, says Ada
+    - Spaces
+    - Spaces
     - Use port 82
 
     .agent-memory/error_patterns.md
@@ -68,7 +81,7 @@ fn consolidation_merges_repeats_and_archives_what_was_replaced() {
     ");
     assert_contains!(
         sandbox.read("project/.agent-memory/archive/project_decisions.md"),
-        "use port 80 (a repeat)",
+        "Use the port 80. (a repeat)",
         "Use port 81 (replaced by: Use port 82)"
     );
     assert_contains!(
@@ -131,4 +144,15 @@ fn a_run_leaves_claims_observations_and_a_summary_for_the_next() {
         (notebook["summary"]["at"].as_u64().unwrap() - 8 * 86_400_000).into();
     std::fs::write(path, notebook.to_string()).unwrap();
     assert!(!project.succeed(&["memory"]).contains("last run"));
+}
+
+#[test]
+fn an_idle_gateway_consolidates() {
+    let sandbox = Sandbox::new();
+    sandbox.config(json!({"mcpServers": {}, "orchestrator": {"limits": {"idle": "50ms"}}}));
+    sandbox.succeed(&["memory", "remember", "Unproved", "--verify", "false"]);
+    sandbox.succeed(&["memory", "remember", "Twice"]);
+    sandbox.write(DECISIONS, sandbox.read(DECISIONS).repeat(2));
+    let _host = sandbox.host();
+    until("the repeat to go", || sandbox.read(DECISIONS).matches("Twice").count() == 1);
 }

@@ -129,7 +129,7 @@ fn apply_keeps_permissions_and_line_endings_and_reaches_past_a_sparse_checkout()
         sh("echo two >>dos.txt; echo more >>far/old; touch far/new"),
         done()
     ]))]));
-    project.write("project/dos.txt", "one\r\n");
+    project.write("project/dos.txt", "zero\none\r\n");
     project.write("project/far/old", "old\n");
     project.git("config core.autocrlf input; git add -A; git commit -qm More; git config core.safecrlf true; git sparse-checkout set tests; chmod 600 answer.txt");
     project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
@@ -139,7 +139,7 @@ fn apply_keeps_permissions_and_line_endings_and_reaches_past_a_sparse_checkout()
             project.read("project/far/old"),
             project.read("project/far/new")
         ],
-        ["one\r\ntwo\r\n", "old\nmore\n", ""]
+        ["zero\none\r\ntwo\r\n", "old\nmore\n", ""]
     );
     assert!(project.git("status >/dev/null; ls -l answer.txt").starts_with("-rw-------"));
 }
