@@ -70,7 +70,8 @@ enum Timeout {
     Span(Span),
 }
 
-/// What a hook does. `T` is text as written, and then as a [`Secret`].
+/// What a hook does.
+// `T` is text as written, and then as a `Secret`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Action<T> {

@@ -25,6 +25,7 @@ mod meta_tools;
 mod oauth;
 mod policy;
 mod processes;
+mod references;
 mod relay;
 mod reload;
 mod remote;

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::assert_contains;
 use crate::support::*;
+use crate::{assert_contains, references};
 
 fn read(relative: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)).unwrap()
@@ -23,13 +23,28 @@ fn known_servers() -> Vec<(String, Value)> {
     named.collect()
 }
 
-#[test]
-fn the_published_schema_is_current() {
-    let schema = Sandbox::new().succeed(&["config", "schema"]);
+#[track_caller]
+fn assert_current(relative: &str, generated: &str) {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(Path::new(env!("CARGO_MANIFEST_DIR")).join(relative), generated).unwrap();
+    }
     assert!(
-        read("docs/config.schema.json") == schema,
-        "run `gateway config schema > docs/config.schema.json`"
+        read(relative) == generated,
+        "{relative} is stale: run `UPDATE_DOCS=1 cargo test repository`"
     );
+}
+
+#[test]
+fn the_published_schema_and_its_reference_are_current() {
+    let schema = Sandbox::new().succeed(&["config", "schema"]);
+    assert_current("docs/config.schema.json", &schema);
+    let reference = references::configuration(&serde_json::from_str(&schema).unwrap());
+    assert_current("docs/config-reference.md", &reference);
+}
+
+#[test]
+fn the_command_line_reference_is_current() {
+    assert_current("docs/cli.md", &references::command_line());
 }
 
 #[test]
