@@ -18,7 +18,7 @@ const LEAST_FREE_BYTES: u64 = 500_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// [default: lint, then test]
+    /// What to run, in order [default: lint, then test]
     stages: Vec<Stage>,
 }
 

@@ -61,15 +61,18 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         return Ok(Verdict::Success);
     }
     output::note(preview);
+    let question = if plan.servers.is_empty() {
+        "No editor has servers to move. Try the gateway's own, and mount it?"
+    } else {
+        "Run these servers, and move those that work behind the gateway?"
+    };
     if !args.yes && !std::io::stdin().is_terminal() {
         return Err(Problem::new(
             Cause::Usage,
             "there is no terminal to ask on",
             "Run `gateway init --yes` to go ahead.",
         ));
-    } else if !args.yes
-        && !output::confirm("Run these servers, and move those that work behind the gateway?")
-    {
+    } else if !args.yes && !output::confirm(question) {
         output::note("Nothing was changed.");
         return Ok(Verdict::Failure);
     }

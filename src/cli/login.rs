@@ -17,6 +17,7 @@ const PATIENCE: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Its name in the config
     server: String,
     /// Only print the address to visit
     #[arg(long)]

@@ -12,6 +12,7 @@ const FOLLOW_PERIOD: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Its name in the config
     server: String,
     /// How many of the last lines to show
     #[arg(long, short = 'n', default_value_t = 100)]

@@ -11,17 +11,20 @@ use crate::problem::{Problem, Result};
 pub enum Command {
     /// Show all that is remembered of this project
     List,
-    /// Search it
+    /// Search what is remembered
     #[command(alias = "search")]
     Recall {
+        /// Keywords
         #[arg(required = true)]
         query: Vec<String>,
     },
     /// Add to .agent-memory/
     #[command(alias = "add")]
     Remember {
+        /// What to remember
         #[arg(required = true)]
         text: Vec<String>,
+        /// What sort of entry it is
         #[arg(long, default_value = "decision")]
         kind: Kind,
         /// A read-only command that exits 0 while it holds; until it does, the claim is provisional
@@ -33,11 +36,13 @@ pub enum Command {
     },
     /// Make durable the provisional claims that have this text
     Promote {
+        /// Any part of their text
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         text: String,
     },
     /// Drop the claims, and archive the gateway's entries, that have this text
     Forget {
+        /// Any part of their text
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
         text: String,
     },
@@ -54,7 +59,10 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
                 let lines = group.iter().map(|it| output::hanging("- ", &output::inert(&it.text)));
                 format!("{}\n{}", paint(DIM, &group[0].source), lines.collect::<String>())
             });
-            if found.is_empty() {
+            if found.is_empty() && query.is_empty() {
+                "Nothing is remembered here yet. Add to it with `gateway memory remember TEXT`."
+                    .into()
+            } else if found.is_empty() {
                 "Nothing was found.".into()
             } else {
                 groups.collect::<Vec<_>>().join("\n")

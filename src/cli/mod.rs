@@ -120,12 +120,18 @@ enum Command {
     /// Log in to a remote server with OAuth
     Login(login::Args),
     /// Forget a remote server's login
-    Logout { server: String },
+    Logout {
+        /// Its name in the config
+        server: String,
+    },
     /// Inspect the configuration
     #[command(subcommand)]
     Config(config::Command),
     /// Print a script that completes commands in your shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
     #[command(flatten)]
     Helper(helpers::Helper),
 }

@@ -75,16 +75,18 @@ pub fn note(text: impl Display) {
 }
 
 pub fn confirm(question: &str) -> bool {
-    anstream::eprint!("{question} [y/N] ");
+    anstream::eprint!("{} ", hanging("", &format!("{question} [y/N]")).trim_end());
     let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
 pub fn report(severity: &str, problem: &Problem) {
     let style = if severity == "error" { BAD } else { DOUBTFUL }.bold();
-    note(format!("{}: {}", paint(style, severity), inert(&problem.detail)));
+    note(
+        hanging("", &format!("{}: {}", paint(style, severity), inert(&problem.detail))).trim_end(),
+    );
     if !problem.hint.is_empty() {
-        note(format!("  {} {}", paint(HINT, "→"), inert(&problem.hint)));
+        note(hanging(&format!("  {} ", paint(HINT, "→")), &inert(&problem.hint)).trim_end());
     }
 }
 
@@ -133,13 +135,23 @@ pub fn for_stderr(text: &str) -> String {
 
 /// Wraps `text` so that all of it stands to the right of `lead`.
 pub fn hanging(lead: &str, text: &str) -> String {
+    wrap(lead, text, width())
+}
+
+fn wrap(lead: &str, text: &str, width: usize) -> String {
     let indent = " ".repeat(textwrap::core::display_width(lead));
-    let options = textwrap::Options::new(width().max(indent.len() + 30)).break_words(false);
+    // A path or an address that is left whole can be copied.
+    let options = textwrap::Options::new(width.max(indent.len() + 20)).break_words(false);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(text, options.initial_indent(lead).subsequent_indent(&indent))
-        .trim_end()
-        .to_owned()
-        + "\n"
+    let leads = std::iter::once(lead).chain(std::iter::repeat(&*indent));
+    let lines = leads.zip(text.trim_end().split('\n')).map(|(lead, line)| {
+        // An item keeps its own indent, and what a server wrote keeps its bar.
+        let margin = line.len() - line.trim_start_matches([' ', '|']).len();
+        let indent = format!("{indent}{}", &line[..margin.min(4)]);
+        let options = options.clone().initial_indent(lead).subsequent_indent(&indent);
+        textwrap::fill(line, options).trim_end().to_owned() + "\n"
+    });
+    lines.collect()
 }
 
 /// Lines are never broken for a pipe, so that they can be searched.
@@ -225,4 +237,17 @@ pub fn start_logging(level: LevelFilter) {
         .with(format)
         .with(Targets::new().with_target("gateway", level))
         .init();
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wrapped_text_keeps_its_indent_and_a_quoted_line_its_bar() {
+        let wrapped =
+            super::wrap("db  ", "it exited with status 1\n| cannot open the file data.db", 24);
+        assert_eq!(
+            wrapped,
+            "db  it exited with\n    status 1\n    | cannot open the\n    | file data.db\n"
+        );
+    }
 }

@@ -10,6 +10,7 @@ use crate::problem::{Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Their names in the config or the registry
     #[arg(required = true, value_name = "SERVER")]
     servers: Vec<String>,
     #[command(flatten)]

@@ -52,8 +52,11 @@ impl Costs {
             let others = (format!("{} more", rest.len()), rest.iter().map(|it| it.1).sum());
             shares.extend((!rest.is_empty()).then_some(others));
             let most = shares.iter().map(|it| it.1).max().unwrap_or(1);
+            let names = shares.iter().map(|it| it.0.chars().count()).chain([heading.len()]);
+            let taken = names.max().unwrap_or(0) + "  ~TOKENS   ".len();
+            let room = output::width().saturating_sub(taken).clamp(1, BAR_WIDTH);
             let rows = shares.iter().map(|(name, tokens)| {
-                let bar = "█".repeat((tokens * BAR_WIDTH).div_ceil(most));
+                let bar = "█".repeat((tokens * room).div_ceil(most));
                 vec![paint(BOLD, name), format!("{tokens:7}"), paint(DIM, &bar)]
             });
             output::table(&[heading, "~TOKENS", ""], rows).trim_end().to_owned()

@@ -114,15 +114,15 @@ impl Tokens {
             return String::new();
         }
         let verdict = if *saved < 0 { "more than that" } else { "saved" };
-        format!(
-            "\n\n{}\n\nAll the tools are about {} tokens, and so {} in {}.\n\
+        let summary = format!(
+            "All the tools are about {} tokens, and so {} in {}.\n\
              Lists and searches really sent {sent}: {} {verdict}.",
-            costs.bars(),
             costs.catalog,
             listings * costs.catalog,
             output::count(*listings, "listing"),
             saved.abs(),
-        )
+        );
+        format!("\n\n{}\n\n{}", costs.bars(), output::hanging("", &summary))
     }
 }
 

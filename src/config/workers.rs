@@ -40,10 +40,11 @@ impl Orchestration {
             names.extend(installed.map(|(name, _)| **name));
         }
         if names.is_empty() {
-            let ways = known.iter().map(|(_, it)| format!("`{}` ({})", it.install, it.description));
+            let ways =
+                known.iter().map(|(_, it)| format!("  {}: `{}`\n", it.description, it.install));
             let hint = format!(
-                "Run one of {}, and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.",
-                ways.collect::<Vec<_>>().join(", ")
+                "Install one, and log in to it:\n{}Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.",
+                ways.collect::<String>()
             );
             let detail = "no coding agent is installed to do the work";
             return Err(Problem::new(Cause::MissingProgram, detail, hint));

@@ -55,7 +55,7 @@ fn each_failure_is_explained_and_the_rest_go_on_working() {
 
     Orchestrator
       ✓ workers  none, so runs cannot start
-                 → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.
+                 → `gateway run GOAL` lists the agents that you can install.
 
     Editors
       ✓ project  no editor's MCP file is here yet
@@ -98,7 +98,7 @@ fn a_healthy_set_up_passes_and_is_cached() {
 
     Orchestrator
       ✓ workers    none, so runs cannot start
-                   → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.
+                   → `gateway run GOAL` lists the agents that you can install.
 
     Editors
       ✓ .mcp.json  fresh: mounts the gateway for Claude Code

@@ -118,7 +118,7 @@ fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
 
     Orchestrator
       ✓ workers    none, so runs cannot start
-                   → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.
+                   → `gateway run GOAL` lists the agents that you can install.
 
     Editors
       ! .mcp.json  fresh: mounts the gateway for Claude Code

@@ -9,6 +9,8 @@ use crate::problem::{Cause, Problem};
 
 /// A longer name gets a line to itself.
 const MAX_NAME_WIDTH: usize = 24;
+/// With less room than this beside the names, details go below them.
+const MIN_DETAIL_WIDTH: usize = 40;
 
 #[derive(Serialize)]
 pub struct Check {
@@ -102,6 +104,8 @@ impl Check {
 pub fn render(checks: &[Check], locations: &Locations) -> String {
     let widths = checks.iter().map(|check| check.name.chars().count());
     let width = widths.filter(|&width| width <= MAX_NAME_WIDTH).max().unwrap_or(0);
+    let is_narrow = output::width() < width + 6 + MIN_DETAIL_WIDTH;
+    let blank = " ".repeat(if is_narrow { 6 } else { width + 6 });
     let short = |text: &str| output::inert(&output::shorten_paths(text, locations));
     let render_check = |check: &Check| {
         let mark = match check.status {
@@ -109,11 +113,11 @@ pub fn render(checks: &[Check], locations: &Locations) -> String {
             Status::Warn => paint(DOUBTFUL, "!"),
             Status::Fail => paint(BAD, "✗"),
         };
-        let (lead, blank) =
-            (format!("  {mark} {:width$}  ", output::inert(&check.name)), " ".repeat(width + 6));
-        let detail = match check.name.chars().count() {
-            ..=MAX_NAME_WIDTH => output::hanging(&lead, &short(&check.detail)),
-            _ => format!("{}\n{}", lead.trim_end(), output::hanging(&blank, &short(&check.detail))),
+        let lead = format!("  {mark} {:width$}  ", output::inert(&check.name));
+        let detail = if is_narrow || check.name.chars().count() > MAX_NAME_WIDTH {
+            format!("{}\n{}", lead.trim_end(), output::hanging(&blank, &short(&check.detail)))
+        } else {
+            output::hanging(&lead, &short(&check.detail))
         };
         let hint = check
             .hint

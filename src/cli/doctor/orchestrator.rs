@@ -30,11 +30,11 @@ pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
     let mut checks = library_checks(&library);
     let names = match settings.worker_names() {
         Ok(names) => names,
-        Err(problem) if !config.has_orchestration() => {
+        Err(_) if !config.has_orchestration() => {
             checks.retain(|check| check.cause.is_some());
             checks.push(
                 Check::passed(SECTION, "workers", "none, so runs cannot start")
-                    .with_hint(problem.hint),
+                    .with_hint("`gateway run GOAL` lists the agents that you can install."),
             );
             return checks;
         }

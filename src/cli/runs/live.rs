@@ -63,10 +63,9 @@ pub async fn ask(status: &Status) -> Option<String> {
     } else if status.next == Next::Approve {
         output::note(format!("\n{}", output::inert(&status.documents())));
     }
-    let how =
-        if status.next == Next::Approve { "yes, no, or what to change" } else { "Your answer" };
+    let how = if status.next == Next::Approve { "yes, no, or a change" } else { "Your answer" };
     output::note(format!("\n{}", paint(BOLD, &status.questions.join("\n"))));
-    anstream::eprint!("{} ", paint(DIM, &format!("{how}; Enter leaves it for later:")));
+    anstream::eprint!("{} ", paint(DIM, &format!("{how} (Enter for later):")));
     let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
     line.await.ok()?.filter(|answer| !answer.trim().is_empty())
 }

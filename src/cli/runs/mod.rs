@@ -57,7 +57,6 @@ pub struct Following {
     verbose: bool,
 }
 
-/// An ID may be cut short. Without one, the project's latest run is meant.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List this project's runs
@@ -68,7 +67,9 @@ pub enum Command {
     },
     /// Show a run's steps and result
     Show {
+        /// The run's id, or the start of it [default: the project's latest run]
         id: Option<String>,
+        /// What to show of it
         #[arg(long, default_value = "summary")]
         view: View,
         /// Watch it until it stops
@@ -77,29 +78,38 @@ pub enum Command {
     },
     /// Answer a run's questions, approve (`yes`) or correct its plan, or ask it for more
     Reply {
+        /// The run's id, or the start of it
         id: String,
+        /// `yes`, `no`, or your own words
         #[arg(required = true)]
         answer: Vec<String>,
         #[command(flatten)]
         following: Following,
     },
     /// Stop a run; its work so far stays on its branch
-    Cancel { id: Option<String> },
+    Cancel {
+        /// The run's id, or the start of it [default: the project's latest run]
+        id: Option<String>,
+    },
     /// Go on with a run that was interrupted, cancelled or failed
     Resume {
+        /// The run's id, or the start of it [default: the project's latest run]
         id: Option<String>,
         #[command(flatten)]
         following: Following,
     },
     /// Write a ready run's change into the working tree
     Apply {
+        /// The run's id, or the start of it [default: the project's latest run]
         id: Option<String>,
         /// Even if the run did not finish
         #[arg(long)]
         force: bool,
     },
-    /// Forget runs and remove their branches [default: those that hold no work and wait for nothing]
+    /// Forget runs and remove their branches
     Clean {
+        /// The runs to forget [default: those that hold no work and wait for nothing]
+        #[arg(value_name = "ID")]
         ids: Vec<String>,
         /// All of this project's that have stopped, with their unapplied work
         #[arg(long, conflicts_with = "ids")]

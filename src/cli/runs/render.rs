@@ -44,7 +44,12 @@ pub fn step(step: &Record) -> String {
         .map(|it| format!(" · {it}"))
         .collect();
     let detail = step.detail.lines().next().unwrap_or_default();
-    let room = output::width().saturating_sub(22 + facts.chars().count()).clamp(24, 160);
+    let room = output::width().saturating_sub(22);
+    // In a narrow window, what happened matters more than what it took.
+    let has_room =
+        detail.is_empty() || room >= facts.chars().count() + detail.chars().count().min(24);
+    let facts = if has_room { facts } else { String::new() };
+    let room = room.saturating_sub(facts.chars().count()).min(160);
     let ellipsis = if detail.chars().count() > room { "…" } else { "" };
     let detail = paint(
         if step.state == StepState::Skipped { DIM } else { Default::default() },
@@ -77,13 +82,11 @@ pub fn event(event: &Event) -> String {
 }
 
 pub fn result(status: &Status, changes: &str) -> String {
-    let mut text = format!(
-        "\n{}",
-        output::hanging(
-            &format!("{} ", paint(style_of(status).bold(), &format!("{}:", status.state))),
-            &output::inert(&status.reason)
-        )
-    );
+    let (state, reason) = (status.state.to_string(), output::inert(&status.reason));
+    // A reason such as "cancelled by the user" already names the state.
+    let rest = reason.strip_prefix(&format!("{state} "));
+    let lead = paint(style_of(status).bold(), &(state + if rest.is_some() { "" } else { ":" }));
+    let mut text = format!("\n{}", output::hanging(&format!("{lead} "), rest.unwrap_or(&reason)));
     let is_about_plan =
         status.next == Next::Approve || (status.state == State::Done && changes.is_empty());
     let documents = if is_about_plan { status.documents() } else { String::new() };

@@ -171,7 +171,12 @@ fn what_keeps_a_run_from_starting_is_said_at_once() {
     exit 1
     --- stderr
     error: no coding agent is installed to do the work
-      → Run one of `npm install -g opencode-ai` (OpenCode), `npm install -g @agentclientprotocol/claude-agent-acp` (Claude), `npm install -g @agentclientprotocol/codex-acp` (Codex), `npm install -g @google/gemini-cli` (Gemini CLI), and log in to it. Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.
+      → Install one, and log in to it:
+          OpenCode: `npm install -g opencode-ai`
+          Claude: `npm install -g @agentclientprotocol/claude-agent-acp`
+          Codex: `npm install -g @agentclientprotocol/codex-acp`
+          Gemini CLI: `npm install -g @google/gemini-cli`
+        Or name any ACP agent, or a model's `provider`, under `orchestrator.workers`.
     ");
     assert_eq!(project.json(&["runs", "list", "--all"]), json!([]));
 }
