@@ -41,7 +41,10 @@ mod platform;
 mod problem;
 mod sync;
 
-/// Property tests draw the same cases on every run.
+#[cfg(test)]
+mod fuzz;
+
+/// Property tests draw the same cases on every run, unless `PROPTEST_RNG_SEED` is set.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(7);

@@ -275,8 +275,40 @@ mod tests {
         assert_eq!(problem.detail, "UNSET_1, UNSET_2 are not set");
     }
 
+    fn damaged() -> impl Strategy<Value = String> {
+        const FIELDS: &[&str] = &[
+            "Bearer ${IS_SET} {env:IS_SET} ${env:UNSET_1:-é}",
+            "${UNSET_1:-${UNSET_2:-~/${IS_SET}}}${/}$${IS_SET}",
+            r#"{"a":"${userHome}"} ${1} ${f%.*} ${cmd:echo {}}"#,
+        ];
+        crate::fuzz::mutated_text(FIELDS, &["$", "{", "}", "${", ":", ":-", "env:", "~", "é", " "])
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn fuzzed_text_expands_the_same_beside_any_other(left in damaged(), right in damaged()) {
+            let (left, right) = (format!("<{left}>"), format!("<{right}>"));
+            if let (Ok(first), Ok(second)) = (expand(&left, "v"), expand(&right, "v")) {
+                prop_assert_eq!(expand(&(left + &right), "v"), Ok(first + &second));
+            }
+        }
+
+        #[test]
+        fn fuzzed_text_can_be_escaped(text in damaged()) {
+            // `{env:` has no escape.
+            let text = format!("<{}>", text.replace("{env:", "${env:"));
+            prop_assert_eq!(expand(&text.replace("${", "$${"), "v"), Ok(text));
+        }
+
+        #[test]
+        fn a_fuzzed_value_is_only_ever_copied(text in damaged(), value in damaged()) {
+            const MARK: &str = "<value>";
+            let value = format!("{value}.");
+            let expected = expand(&text, MARK).map(|expanded| expanded.replace(MARK, &value));
+            prop_assert_eq!(expand(&text, &value), expected);
+        }
 
         #[test]
         fn a_value_is_never_expanded_again(value in r"(\$|\{|\}|env:|IS_SET|~|é){1,12}") {

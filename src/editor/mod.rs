@@ -1,5 +1,7 @@
 //! Changing one member of a JSON, TOML or YAML file, and leaving its other bytes alone.
 
+#[cfg(test)]
+mod fuzz;
 mod jsonc;
 mod toml;
 mod yaml;

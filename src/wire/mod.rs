@@ -1,5 +1,7 @@
 //! JSON-RPC as bytes: the envelope is typed, and payloads are carried untouched.
 
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod lines;
 mod message;
