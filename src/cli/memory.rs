@@ -60,8 +60,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
                 format!("{}\n{}", paint(DIM, &group[0].source), lines.collect::<String>())
             });
             if found.is_empty() && query.is_empty() {
-                "Nothing is remembered here yet. Add to it with `gateway memory remember TEXT`."
-                    .into()
+                "Nothing is remembered of this project yet.".into()
             } else if found.is_empty() {
                 "Nothing was found.".into()
             } else {
