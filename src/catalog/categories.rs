@@ -17,21 +17,23 @@ const MIN_SCORE: f32 = 1.5;
 
 /// One category for each tool. The tools of a server are next to each other.
 pub fn assign(tools: &[Tool]) -> Vec<String> {
-    let keywords = std::cell::LazyCell::new(Keywords::new);
+    let mut keywords = None;
     let mut assigned = Vec::with_capacity(tools.len());
     for siblings in tools.chunk_by(|a, b| Arc::ptr_eq(&a.item.source, &b.item.source)) {
-        let inferred = std::cell::LazyCell::new(|| keywords.infer(siblings));
+        let mut inferred = None;
+        let mut infer = || keywords.get_or_insert_with(Keywords::new).infer(siblings);
         assigned.extend(siblings.iter().enumerate().map(|(position, tool)| {
             let given = tool.item.source.config.tools.category_of(&tool.item.own_name);
-            given.unwrap_or_else(|| inferred[position]).to_owned()
+            given.unwrap_or_else(|| inferred.get_or_insert_with(&mut infer)[position]).to_owned()
         }));
     }
     assigned
 }
 
 struct Keywords {
+    /// The keywords, and then the other words that were met, so that each is stemmed only once.
     vocabulary: Vocabulary,
-    /// For each term, the category that it suggests.
+    /// For each keyword, the category that it suggests.
     categories: Vec<usize>,
 }
 
@@ -45,11 +47,12 @@ impl Keywords {
         Self { vocabulary, categories }
     }
 
-    fn infer(&self, siblings: &[Tool]) -> Vec<&'static str> {
-        let evidence = |texts: &[(&str, f32)]| {
+    fn infer(&mut self, siblings: &[Tool]) -> Vec<&'static str> {
+        let mut evidence = |texts: &[(&str, f32)]| {
             let mut scores = vec![0.0; CATEGORIES.len()];
             for &(text, weight) in texts {
-                let mut terms = self.vocabulary.recognise(text);
+                let mut terms = self.vocabulary.learn(text);
+                terms.retain(|&term| (term as usize) < self.categories.len());
                 terms.sort_unstable();
                 terms.dedup();
                 terms.iter().for_each(|&term| scores[self.categories[term as usize]] += weight);
@@ -72,5 +75,17 @@ impl Keywords {
             best.filter(|&(score, _)| score >= MIN_SCORE).map_or(OTHER_CATEGORY, |(_, name)| name)
         };
         own.iter().map(likeliest).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::words::FILLERS;
+
+    #[test]
+    fn no_filler_suggests_a_category() {
+        let Keywords { mut vocabulary, categories } = Keywords::new();
+        assert!(vocabulary.learn(FILLERS).iter().all(|&term| term as usize >= categories.len()));
     }
 }

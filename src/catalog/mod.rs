@@ -9,6 +9,7 @@ mod search;
 mod tool;
 mod words;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub use names::{Directory, Item, Lookup};
@@ -149,6 +150,16 @@ impl Catalog {
         (0..self.tools().all().len()).filter_map(|position| self.found(position))
     }
 
+    /// The part of [`Self::browse`] that is one server's.
+    pub fn browse_server(&self, server: &str) -> impl Iterator<Item = Found<'_>> {
+        self.positions_of(server).filter_map(|position| self.found(position))
+    }
+
+    /// All of one server's tools, whether or not they may be used.
+    pub fn tools_of(&self, server: &str) -> &[Tool] {
+        &self.tools().all()[self.positions_of(server)]
+    }
+
     pub fn documents(&self) -> Arc<Vec<Document>> {
         let documents = || Arc::new(self.tools().all().iter().map(search::document).collect());
         self.documents.get_or_init(documents).clone()
@@ -163,6 +174,13 @@ impl Catalog {
             move |position| !exact.contains(position)
         });
         exact.into_iter().chain(ranked).filter_map(|position| self.found(position)).collect()
+    }
+
+    fn positions_of(&self, server: &str) -> Range<usize> {
+        let count = |source: &Arc<Source>| source.schemas.items(ListKind::Tools).len();
+        let before = self.sources.iter().take_while(|source| &*source.server.name != server);
+        let start = before.map(count).sum();
+        start..start + self.source(server).map_or(0, count)
     }
 
     fn found(&self, position: usize) -> Option<Found<'_>> {

@@ -8,7 +8,7 @@ use rust_stemmers::{Algorithm, Stemmer};
 /// A description past this length adds little but time.
 const MAX_TEXT_BYTES: usize = 4096;
 /// Common in queries but rare in tools' names, where they would count for too much.
-const FILLERS: &str = "a an the of to in on for and or is are be my me i our we it its this that \
+pub const FILLERS: &str = "a an the of to in on for and or is are be my me i our we it its this that \
     with from by at as what which who how can do does have has";
 
 /// Numbers terms, and remembers each word's stem, since stemming is the slow part.
@@ -70,12 +70,19 @@ fn split(text: &str, mut take: impl FnMut(&str)) {
             take(run);
             continue;
         }
+        if run.is_ascii() && !run[1..].contains(char::is_uppercase) {
+            take(&run.to_ascii_lowercase());
+            continue;
+        }
         let parts = run.to_snake_case();
         parts.split('_').for_each(&mut take);
         // `GitHub` must also match `github`.
         if parts.contains('_') {
             take(&run.to_lowercase());
         }
+    }
+    if text.is_ascii() {
+        return;
     }
     for run in text.split(|c| !is_unspaced(c)).filter(|run| !run.is_empty()) {
         let starts: Vec<_> = run.char_indices().map(|(at, _)| at).chain([run.len()]).collect();

@@ -86,13 +86,7 @@ pub fn server_warnings(probe: &Probe, catalog: &Catalog) -> Vec<Problem> {
         let hint = "A first start includes its download. If it is always this slow, pin its version or share it with `scope`.";
         warnings.push(Problem::new(Cause::TimedOut, "it was slow to start", hint));
     }
-    let tools = || {
-        catalog
-            .tools()
-            .all()
-            .iter()
-            .filter(|tool| tool.item.source.server.name == probe.server.name)
-    };
+    let tools = || catalog.tools_of(&probe.server.name).iter();
     for tool in tools().filter(|tool| config.tools.allows(&tool.item.own_name)) {
         let name = &tool.item.own_name;
         match (tool.defect, tool.listing(Version::Nov2025)) {

@@ -101,8 +101,7 @@ impl Row {
         live.state.take_if(|_| problem.as_ref().is_some_and(|it| it.cause == Cause::NeedsLogin));
         let problem = problem.filter(|_| live.state.is_none());
         let schemas = catalog.source(&config.name).map(|source| &source.schemas);
-        let tools: Vec<_> =
-            catalog.browse().filter(|it| *it.tool.item.source.server.name == config.name).collect();
+        let tools: Vec<_> = catalog.browse_server(&config.name).collect();
         let mut categories: IndexSet<String> =
             tools.iter().map(|found| found.category.into()).collect();
         categories.extend(config.tools.category.clone().filter(|_| tools.is_empty()));
