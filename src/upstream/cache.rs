@@ -2,9 +2,10 @@
 //!
 //! Files are replaced atomically and the last writer wins, so gateways need no lock.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,8 @@ pub struct SchemaCache {
     memory: moka::sync::Cache<String, Arc<Record>>,
     /// Counts the changes that a host could notice.
     pub changes: watch::Sender<u64>,
+    /// The servers of which some copy has listed otherwise than is cached. Usually there are none.
+    pub diverged: Mutex<BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,6 +47,7 @@ impl SchemaCache {
             folder: cache_folder.join(format!("schemas-v{FORMAT_VERSION}")),
             memory: moka::sync::Cache::builder().build(),
             changes: watch::Sender::new(0),
+            diverged: Mutex::default(),
         }
     }
 

@@ -192,7 +192,7 @@ impl Instance {
             self.server.learn(schemas, None);
         }
         if is_news && is_private {
-            self.server.note_change();
+            self.server.note_own_listing();
         }
         is_news
     }

@@ -1,5 +1,6 @@
 //! All the servers: which instance serves whom, and discovering those not yet cached.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -138,7 +139,9 @@ impl Pool {
 
     /// Adopts a new config. Only servers whose launch has changed restart, at their next call.
     pub fn reconfigure(&self, config: &Config) {
-        let adopt = |config: &Arc<ServerConfig>| match self.server(&config.name) {
+        let mut unclaimed: HashMap<_, _> =
+            self.servers().iter().map(|server| (server.name.clone(), server.clone())).collect();
+        let adopt = |config: &Arc<ServerConfig>| match unclaimed.remove(&*config.name) {
             Some(server) => {
                 if server.reconfigure(config.clone()) {
                     self.restart(&server.name);
@@ -149,9 +152,8 @@ impl Pool {
             None => Arc::new(Server::new(config.clone(), self.cache.clone())),
         };
         let servers: Arc<[_]> = config.served().map(adopt).collect();
-        let is_gone = |name: &Arc<str>| !servers.iter().any(|server| server.name == *name);
-        self.stop_where(|name, _| is_gone(name));
-        self.discoveries.retain(|name, _| !is_gone(name));
+        self.stop_where(|name, _| unclaimed.contains_key(name));
+        self.discoveries.retain(|name, _| !unclaimed.contains_key(name));
         *self.servers.locked() = servers;
         self.cache.note_change();
     }
@@ -221,12 +223,12 @@ impl Pool {
 
     /// What this requester's own copies of servers list, where the cache says otherwise.
     pub fn own_listings(&self, requester: &Requester) -> Vec<(Arc<str>, Arc<Schemas>)> {
-        let listing = |server: &Arc<Server>| {
-            let key = (server.name.clone(), requester.tenant(server.config().scope));
+        let listing = |name: &Arc<str>| {
+            let key = (name.clone(), requester.tenant(self.server(name)?.config().scope));
             let listing = self.instances.get(&key)?.link()?.own_listing.locked().clone()?;
             Some((key.0, listing))
         };
-        self.servers().iter().filter_map(listing).collect()
+        self.cache.diverged.locked().iter().filter_map(listing).collect()
     }
 
     /// The servers that are running for this host alone.

@@ -84,7 +84,7 @@ impl Run {
         }
         let link = self.started.borrow().clone().and_then(Result::ok);
         if link.as_ref().is_some_and(|link| link.own_listing.locked().take().is_some()) {
-            server.note_change();
+            server.note_own_listing();
         }
         if let Some(link) =
             link.filter(|link| self.retire.is_cancelled() && link.connection.has_calls())

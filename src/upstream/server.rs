@@ -170,8 +170,9 @@ impl Server {
         }
     }
 
-    /// Has hosts look at their lists again, for a change that is not in the cache.
-    pub(super) fn note_change(&self) {
+    /// Has hosts look at their lists again, since a copy's own listing has changed.
+    pub(super) fn note_own_listing(&self) {
+        self.cache.diverged.locked().insert(self.name.clone());
         self.cache.note_change();
     }
 
