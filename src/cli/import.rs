@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
@@ -90,26 +90,41 @@ pub fn discover(only: Option<&HostFormat>, config: &Config) -> Plan {
 
 /// Puts the plan's servers into the config, without their secrets and without replacing any.
 pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) -> Result<()> {
-    for server in &mut plan.servers {
+    // An adjustment may add an entry, which the servers after it must see.
+    let go_together = |a: &Imported, b: &Imported| a.level == b.level && !a.origins.is_empty();
+    plan.servers.chunk_by_mut(go_together).try_for_each(|it| stage_batch(it, editor, locations))
+}
+
+/// New entries are written together, since each edit reads the whole file back.
+fn stage_batch(
+    servers: &mut [Imported],
+    editor: &mut ConfigEditor,
+    locations: &Locations,
+) -> Result<()> {
+    let level = servers[0].level;
+    let (mut existing, mut new) = (editor.entries(level)?, Map::new());
+    for server in servers {
         let moved = editor.move_secrets(&server.name, &mut server.entry);
-        let existing = editor.entries(server.level)?;
         let is_alike = |entry: &Value| {
             entry.as_object().is_some_and(|it| config::launches_alike(it, &server.entry))
         };
         if server.origins.is_empty() {
-            editor.restrict(server.level, &server.name, &server.entry)?;
+            editor.put_all(level, std::mem::take(&mut new))?;
+            editor.restrict(level, &server.name, &server.entry)?;
             if server.entry.contains_key("enabled") {
-                editor.switch(server.level, &server.name, false)?;
+                editor.switch(level, &server.name, false)?;
             }
         } else if let Some((name, _)) =
-            existing.iter().find(|(name, it)| is_alike(it) && name.starts_with(&server.name))
+            existing.iter().find(|(name, it)| name.starts_with(&server.name) && is_alike(it))
         {
             server.name = name.clone();
-            editor.restrict(server.level, name, &server.entry)?;
+            editor.put_all(level, std::mem::take(&mut new))?;
+            editor.restrict(level, name, &server.entry)?;
             server.notes.push("it is already in the config".into());
         } else {
             server.rename_until(|name| !existing.contains_key(name));
-            editor.put(server.level, &server.name, server.entry.clone())?;
+            existing.insert(server.name.clone(), server.entry.clone().into());
+            new.insert(server.name.clone(), server.entry.clone().into());
             let place = locations.config.join(".env");
             server.notes.extend(
                 (!moved.is_empty()).then(|| {
@@ -118,7 +133,7 @@ pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) 
             );
         }
     }
-    Ok(())
+    editor.put_all(level, new)
 }
 
 pub fn report(plan: &Plan) -> Value {

@@ -87,9 +87,14 @@ impl<'a> ConfigEditor<'a> {
     }
 
     pub fn put(&mut self, level: Level, name: &str, entry: Map<String, Value>) -> Result<()> {
+        self.put_all(level, Map::from_iter([(name.into(), entry.into())]))
+    }
+
+    pub fn put_all(&mut self, level: Level, entries: Map<String, Value>) -> Result<()> {
+        let path = level.file(&self.config.locations);
         let (editor, key) = self.open(level)?;
-        editor.set(&[&key, name], &entry.into())?;
-        self.vouched.push((level.file(&self.config.locations), name.into()));
+        editor.set_all(&[&key], &entries)?;
+        self.vouched.extend(entries.into_iter().map(|(name, _)| (path.clone(), name)));
         Ok(())
     }
 
@@ -113,14 +118,14 @@ impl<'a> ConfigEditor<'a> {
         for lower in
             [Level::Local, Level::Project, Level::User].into_iter().filter(|it| *it <= level)
         {
-            let entry = self.entries(lower)?.remove(name);
+            let entry = self.entry(lower, name)?;
             let denied = denied_in(entry.as_ref());
             new.retain(|tool| !denied.contains(tool));
             if entry.as_ref().and_then(Value::as_object).is_some_and(says_what_to_run) {
                 break;
             }
         }
-        let own = self.entries(level)?.remove(name);
+        let own = self.entry(level, name)?;
         if !new.is_empty() {
             self.adjust(level, name, "denyTools", [denied_in(own.as_ref()), new].concat().into())?;
         }
@@ -197,6 +202,11 @@ impl<'a> ConfigEditor<'a> {
             Trust::approve_parts(locations, &file.path, &vouched)?;
         }
         Ok(())
+    }
+
+    fn entry(&mut self, level: Level, name: &str) -> Result<Option<Value>> {
+        let (editor, key) = self.open(level)?;
+        Ok(editor.get(&[&key, name]).cloned())
     }
 
     /// The file's editor, and its own spelling of `mcpServers`.

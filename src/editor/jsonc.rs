@@ -7,6 +7,7 @@ use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use serde_json::Value;
 
+use super::Change;
 use crate::problem::{Problem, Result};
 
 /// The parser's defaults would also accept missing commas and quotes, which no host does.
@@ -67,16 +68,18 @@ pub fn parse(path: &Path, text: &str) -> Result<Value> {
     Ok(members.map(|member| (member.name.into_string(), Value::from(member.value))).collect())
 }
 
-/// Sets or removes a member of the object that `parents` lead to.
-pub fn edit(text: &str, parents: &[&str], key: &str, value: Option<&Value>) -> Option<String> {
+/// Sets or removes members of the object that `parents` lead to.
+pub fn edit(text: &str, parents: &[&str], changes: &[Change]) -> Option<String> {
     let root = CstRootNode::parse(text, &SYNTAX).ok()?;
     let object = parents
         .iter()
         .try_fold(root.object_value_or_set(), |it, key| it.object_value_or_create(key))?;
-    match (object.get(key), value) {
-        (Some(member), Some(value)) => member.set_value(input(value)),
-        (None, Some(value)) => drop(object.append(key, input(value))),
-        (member, None) => member?.remove(),
+    for &(key, value) in changes {
+        match (object.get(key), value) {
+            (Some(member), Some(value)) => member.set_value(input(value)),
+            (None, Some(value)) => drop(object.append(key, input(value))),
+            (member, None) => member?.remove(),
+        }
     }
     Some(root.to_string())
 }

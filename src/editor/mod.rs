@@ -7,12 +7,15 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 pub use jsonc::Source;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::files;
 use crate::problem::{Problem, Result};
 
 const BOM: &str = "\u{feff}";
+
+/// A member's key, and its new value or `None` to remove it.
+type Change<'a> = (&'a str, Option<&'a Value>);
 
 pub struct Editor {
     pub path: PathBuf,
@@ -100,11 +103,16 @@ impl Editor {
 
     /// Sets the member that `keys` lead to, making the objects on the way.
     pub fn set(&mut self, keys: &[impl AsRef<str>], value: &Value) -> Result<()> {
-        self.change(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>(), Some(value))
+        self.change_one(keys, Some(value))
+    }
+
+    /// Sets several members of one object, and reads the file back only once.
+    pub fn set_all(&mut self, parents: &[&str], members: &Map<String, Value>) -> Result<()> {
+        self.change(parents, members.iter().map(|(key, value)| (&**key, Some(value))).collect())
     }
 
     pub fn remove(&mut self, keys: &[impl AsRef<str>]) -> Result<()> {
-        self.change(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)
+        self.change_one(keys, None)
     }
 
     pub fn text(&self) -> String {
@@ -131,12 +139,16 @@ impl Editor {
         files::replace(&self.path, self.text().as_bytes())
     }
 
-    /// The new text is read back, and only taken if it says exactly what was meant.
-    fn change(&mut self, keys: &[&str], value: Option<&Value>) -> Result<()> {
-        if self.get(keys) == value {
-            return Ok(());
-        }
+    fn change_one(&mut self, keys: &[impl AsRef<str>], value: Option<&Value>) -> Result<()> {
+        let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
         let (key, parents) = keys.split_last().expect("a member has a name");
+        self.change(parents, vec![(key, value)])
+    }
+
+    /// The new text is read back, and only taken if it says exactly what was meant.
+    fn change(&mut self, parents: &[&str], mut changes: Vec<Change>) -> Result<()> {
+        changes.retain(|&(key, value)| self.get(parents).and_then(|it| it.get(key)) != value);
+        let Some(&(first, _)) = changes.first() else { return Ok(()) };
         let mut meant = self.value.clone();
         let mut object = meant.as_object_mut().expect("a file is an object");
         for parent in parents {
@@ -152,28 +164,37 @@ impl Editor {
                 )
             })?;
         }
-        match value {
-            Some(value) => object.insert((*key).into(), value.clone()),
-            None => object.shift_remove(*key),
-        };
+        for &(key, value) in &changes {
+            match value {
+                Some(value) => object.insert(key.into(), value.clone()),
+                None => object.shift_remove(key),
+            };
+        }
 
         let text = match self.syntax {
-            Syntax::Json => jsonc::edit(&self.text, parents, key, value),
-            Syntax::Toml => self.with_plain_line_ends(|text| toml::edit(text, parents, key, value)),
+            Syntax::Json => jsonc::edit(&self.text, parents, &changes),
+            Syntax::Toml => self
+                .edit_in_turn(&changes, |text, (key, value)| toml::edit(text, parents, key, value)),
             Syntax::Yaml => {
-                self.with_plain_line_ends(|text| yaml::edit(text, parents, key, &meant))
+                self.edit_in_turn(&changes, |text, (key, _)| yaml::edit(text, parents, key, &meant))
             }
         };
         self.text = text.filter(|text| self.syntax.parse(&self.path, text).is_ok_and(|it| it == meant)).ok_or_else(|| {
-            let detail = format!("{}: `{}` cannot be changed safely", self.path.display(), keys.join("."));
+            let detail = format!("{}: `{}` cannot be changed safely", self.path.display(), [parents, &[first]].concat().join("."));
             Problem::invalid(detail, "If one of those keys appears twice, merge the two. Otherwise change it by hand.")
         })?;
         self.value = meant;
         Ok(())
     }
 
-    fn with_plain_line_ends(&self, edit: impl FnOnce(&str) -> Option<String>) -> Option<String> {
-        let edited = edit(&self.text.replace("\r\n", "\n"))?;
+    /// `edit` sees only plain line ends.
+    fn edit_in_turn(
+        &self,
+        changes: &[Change],
+        edit: impl Fn(&str, Change) -> Option<String>,
+    ) -> Option<String> {
+        let plain = self.text.replace("\r\n", "\n");
+        let edited = changes.iter().try_fold(plain, |text, &change| edit(&text, change))?;
         Some(if self.text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
     }
 }

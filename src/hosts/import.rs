@@ -156,8 +156,8 @@ impl Plan {
         let is_twin = |other: &&mut Imported| {
             other.level == level
                 && other.stays_in_host == stays_in_host
-                && config::launches_alike(&other.entry, &entry)
                 && other.origins.iter().all(|it| it.file.path != origin.file.path)
+                && config::launches_alike(&other.entry, &entry)
         };
         if let Some(twin) = self.servers.iter_mut().find(is_twin) {
             // It is on if any host had it on, and what any host hid stays hidden.
