@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 
 use super::Server;
-use super::guard::Admitted;
 use super::reply::{self, Pending, refusal};
 use super::sessions::HttpSession;
 use crate::protocol::{Client, Version, headers, meta};
@@ -25,16 +24,15 @@ const MAX_OPEN_REQUESTS: usize = 8192;
 type Refused = Box<Response>;
 type Profile = Option<Arc<str>>;
 
-pub async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let (mut parts, body) = request.into_parts();
-    let Admitted(profile) = parts.extensions.remove().expect("the guard has let it in");
+pub async fn handle(server: &Server, profile: Profile, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
     let has_session = parts.headers.contains_key(headers::SESSION);
     let outcome = match parts.method {
-        Method::POST => post(&server, profile, parts.headers, body).await,
+        Method::POST => post(server, profile, parts.headers, body).await,
         Method::GET if has_session => {
-            session_of(&server, &profile, &parts.headers).map(|it| reply::stream(it.listen(), ()))
+            session_of(server, &profile, &parts.headers).map(|it| reply::stream(it.listen(), ()))
         }
-        Method::DELETE if has_session => session_of(&server, &profile, &parts.headers).map(|_| {
+        Method::DELETE if has_session => session_of(server, &profile, &parts.headers).map(|_| {
             server.sessions.end(text(&parts.headers, &headers::SESSION));
             StatusCode::OK.into_response()
         }),

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use subtle::ConstantTimeEq;
 
-use super::{Server, reply};
+use super::{Server, endpoint, reply};
 use crate::config::{Config, Profile, Secret};
 
 /// Load balancers and orchestrators probe these, and have no token.
@@ -28,15 +27,8 @@ pub struct Access {
     pub origins: Vec<String>,
 }
 
-/// The profile that a request has been let in with.
-#[derive(Clone)]
-pub struct Admitted(pub Option<Arc<str>>);
-
-pub async fn check(
-    State(server): State<Arc<Server>>,
-    mut request: Request,
-    next: Next,
-) -> Response {
+/// Every request comes in here.
+pub async fn check(State(server): State<Arc<Server>>, request: Request) -> Response {
     let (access, headers) = (&server.access, request.headers());
     let origin = headers.get(header::ORIGIN).filter(|origin| access.is_listed(origin)).cloned();
     let mut response = if let Err(reason) = access.check_site(headers) {
@@ -51,13 +43,13 @@ pub async fn check(
         )
             .into_response()
     } else if OPEN_ROUTES.contains(&request.uri().path()) {
-        next.run(request).await
+        server.report(&request)
     } else {
         match access.admit(&server.gateway.config(), request.uri().path(), headers) {
-            Ok(admitted) => {
-                request.extensions_mut().insert(admitted);
-                next.run(request).await
+            Ok(profile) if is_endpoint(request.uri().path()) => {
+                endpoint::handle(&server, profile, request).await
             }
+            Ok(_) => server.report(&request),
             Err((status, reason)) => {
                 let challenge = (status == StatusCode::UNAUTHORIZED)
                     .then_some([(header::WWW_AUTHENTICATE, r#"Bearer realm="gateway""#)]);
@@ -107,12 +99,13 @@ impl Access {
     }
 
     /// The gateway's own token opens every route. A profile's token opens that profile alone.
+    /// Gives the profile that the request is let in with.
     fn admit(
         &self,
         config: &Config,
         path: &str,
         headers: &HeaderMap,
-    ) -> Result<Admitted, (StatusCode, &'static str)> {
+    ) -> Result<Option<Arc<str>>, (StatusCode, &'static str)> {
         let sent =
             headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
         let sent = sent
@@ -136,16 +129,18 @@ impl Access {
         let asked = path.strip_prefix("/mcp/");
         let mut named = [bound, self.profile.as_deref(), asked].into_iter().flatten();
         let profile = named.next();
-        if named.any(|other| Some(other) != profile)
-            || (bound.is_some() && path != "/mcp" && asked.is_none())
-        {
+        if named.any(|other| Some(other) != profile) || (bound.is_some() && !is_endpoint(path)) {
             Err((StatusCode::FORBIDDEN, "This token or this server is for another profile"))
         } else if asked.is_some_and(|name| !config.profiles.contains_key(name)) {
             Err((StatusCode::NOT_FOUND, "There is no such profile"))
         } else {
-            Ok(Admitted(profile.map(Arc::from)))
+            Ok(profile.map(Arc::from))
         }
     }
+}
+
+fn is_endpoint(path: &str) -> bool {
+    path == "/mcp" || path.starts_with("/mcp/")
 }
 
 fn is_loopback(name: &str) -> bool {

@@ -1,8 +1,5 @@
 //! `/metrics`, for Prometheus. Tools are not a label, since a server can invent any number.
 
-use std::sync::Arc;
-
-use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use prometheus_client::metrics::counter::Counter;
@@ -71,7 +68,7 @@ impl Metrics {
     }
 }
 
-pub async fn expose(State(server): State<Arc<Server>>) -> impl IntoResponse {
+pub fn expose(server: &Server) -> impl IntoResponse {
     let (metrics, pool) = (&server.metrics, &server.gateway.pool);
     metrics.sessions.set(server.sessions.count() as i64);
     metrics.open_requests.set(server.requests.len() as i64);

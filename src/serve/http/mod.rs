@@ -9,11 +9,11 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::{any, get};
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
-use axum::{Router, middleware};
 pub use guard::Access;
 pub use sessions::SessionLimits;
 use tokio::net::TcpListener;
@@ -58,14 +58,8 @@ pub fn serve(
         draining: CancellationToken::new(),
         requests: TaskTracker::new(),
     });
-    let routes = Router::new()
-        .route("/mcp", any(endpoint::handle))
-        .route("/mcp/{profile}", any(endpoint::handle))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics::expose))
-        .layer(middleware::from_fn_with_state(server.clone(), guard::check))
-        .with_state(server.clone());
+    // With so few paths, a router and its middleware would only add boxes to each call.
+    let service = guard::check.with_state(server.clone()).into_make_service();
     let listener = listener.tap_io(|stream| {
         let _ = stream.set_nodelay(true);
         platform::limit_stalls(stream);
@@ -76,8 +70,8 @@ pub fn serve(
             .pool
             .warm_up(Requester::discovery(), gateway.servers(server.access.profile.as_deref()));
         let closed = CancellationToken::new();
-        let serving = axum::serve(listener, routes.into_make_service())
-            .with_graceful_shutdown(closed.clone().cancelled_owned());
+        let serving =
+            axum::serve(listener, service).with_graceful_shutdown(closed.clone().cancelled_owned());
         let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
         tokio::select! {
             () = termination => {}
@@ -98,9 +92,21 @@ pub fn serve(
     }
 }
 
-async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, &'static str) {
-    match server.draining.is_cancelled() {
-        true => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
-        false => (StatusCode::OK, "ready\n"),
+impl Server {
+    /// Answers at every path but MCP's own.
+    fn report(&self, request: &Request) -> Response {
+        let response = match request.uri().path() {
+            "/healthz" => "ok\n".into_response(),
+            "/readyz" if self.draining.is_cancelled() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "draining\n").into_response()
+            }
+            "/readyz" => "ready\n".into_response(),
+            "/metrics" => metrics::expose(self).into_response(),
+            _ => return StatusCode::NOT_FOUND.into_response(),
+        };
+        match *request.method() {
+            Method::GET | Method::HEAD => response,
+            _ => (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET,HEAD")]).into_response(),
+        }
     }
 }
