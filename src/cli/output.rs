@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -119,7 +120,11 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
 
 /// Cuts a line to the terminal's width.
 pub fn fit(line: &str) -> String {
-    match &textwrap::wrap(line, width().saturating_sub(1).max(20))[..] {
+    let room = width().saturating_sub(1).max(20);
+    if line.len() <= room {
+        return line.trim_end().into();
+    }
+    match &textwrap::wrap(line, room)[..] {
         [first, _, ..] => format!("{first}…{DIM:#}"),
         _ => line.trim_end().into(),
     }
@@ -156,7 +161,8 @@ fn wrap(lead: &str, text: &str, width: usize) -> String {
 
 /// Lines are never broken for a pipe, so that they can be searched.
 pub fn width() -> usize {
-    if std::io::stdout().is_terminal() { textwrap::termwidth() } else { 1 << 20 }
+    static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| std::io::stdout().is_terminal());
+    if *IS_TERMINAL { textwrap::termwidth() } else { 1 << 20 }
 }
 
 /// Text with its paths as a person would type them.

@@ -10,11 +10,14 @@ use crate::problem::Result;
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum View {
+    /// How it stands
     #[default]
     Summary,
+    /// Each step as well
     Steps,
     /// The specification and the plan
     Plan,
+    /// The change
     Diff,
     /// Prompts, tool payloads and the output of checks
     Log,

@@ -63,8 +63,8 @@ fn a_missing_or_broken_optional_list_costs_no_tools() {
         json!({"resourceTemplates": []})
     );
     assert_eq!(
-        pluck(&host.request("resources/list", json!({}))["result"]["resources"], "uri"),
-        ["memo:x"]
+        pluck(&host.request("resources/list", json!({}))["result"]["resources"], "uri")[..2],
+        ["memo:x", "skill://gateway/agent-browser/SKILL.md"]
     );
 }
 

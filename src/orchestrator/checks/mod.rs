@@ -36,9 +36,11 @@ pub enum Stage {
     Env,
     /// Install the project's dependencies
     Setup,
+    /// Run the linters
     Lint,
     /// Let the linters and formatters rewrite files
     Fix,
+    /// Run the tests
     Test,
     /// Look for secrets, debug prints and wrong shebangs in what is not committed, then lint
     Precommit,
