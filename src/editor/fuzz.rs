@@ -40,7 +40,7 @@ fn edits_hold(name: &str, text: String) -> Result<(), TestCaseError> {
     let entry = json!({"command": "a: \"b\" #\n", "args": []});
     for (key, value) in [("new", Some(&entry)), ("old", Some(&entry)), ("old", None)] {
         let (before, keys) = (editor.text(), ["servers", key]);
-        if editor.change(&keys, value).is_err() {
+        if editor.change_one(&keys, value).is_err() {
             prop_assert_eq!(editor.text(), before);
             continue;
         }

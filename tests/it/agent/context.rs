@@ -125,7 +125,7 @@ fn pruning_comes_first_and_needs_no_model() {
     let mut project = Scripted::with(
         "openai",
         json!({"turns": turns}),
-        json!({"contextWindow": 18_000}),
+        json!({"contextWindow": 14_000}),
         json!({}),
     );
     project.add(&[(

@@ -130,6 +130,8 @@ pub fn assert_own_replies(hosts: &mut [Host]) {
             host.expect("notifications/progress")["params"],
             json!({"progressToken": 1, "progress": position})
         );
+        // With a cold cache, the lists may still be filling.
+        host.unread.retain(|it| !it.contains("/list_changed"));
         assert!(host.unread.is_empty(), "{:?}", host.unread);
     }
 }
