@@ -28,7 +28,7 @@ fn oracle<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_str(str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}')).ok()
 }
 
-fn by_walking(json: &Json) -> Value {
+pub(super) fn by_walking(json: &Json) -> Value {
     match (json.object(), json.text()) {
         (Some(object), _) => object.iter().map(|(key, it)| (key, by_walking(it))).collect(),
         (_, Some(text)) => text.into(),

@@ -384,6 +384,7 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::wire::fuzz::by_walking;
 
     fn any_value() -> impl Strategy<Value = Value> {
         const TEXT: &str = r#"[a"\\/\[\]{},: é😀\n]{0,40}"#;
@@ -398,15 +399,6 @@ mod tests {
                 prop::collection::vec((TEXT, inner), 0..4).prop_map(Value::from_iter),
             ]
         })
-    }
-
-    fn by_walking(json: &Json) -> Value {
-        match (json.object(), json.text()) {
-            (Some(object), _) => object.iter().map(|(key, it)| (key, by_walking(it))).collect(),
-            (_, Some(text)) => text.into(),
-            _ if json.raw().starts_with('[') => json.items().map(|it| by_walking(&it)).collect(),
-            _ => json.decode().unwrap(),
-        }
     }
 
     proptest! {
