@@ -1,11 +1,5 @@
 //! What the built-in agent sends and holds, against a scripted model, and beside OpenCode.
-//!
-//! `cargo bench --bench agent`. OpenCode is included if it is on `PATH`. Linux only.
-#![expect(clippy::print_stdout, reason = "the table is the product")]
-
-#[path = "../tests/mock/main.rs"]
-mod mock;
-mod workbench;
+//! OpenCode is included if it is on `PATH`.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -14,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use self::workbench::Workbench;
+use crate::table::{self, Table};
+use crate::workbench::Workbench;
 
 const TURNS: usize = 60;
 const ROUNDS: usize = 5;
@@ -28,14 +23,10 @@ struct Replay {
     memory: u64,
 }
 
-fn main() {
-    if std::env::args().any(|arg| arg.ends_with(".mock")) {
-        return mock::main();
-    }
-    println!(
-        "| {TURNS} turns, context of | Input | Cacheable prefix | Pruned | Input that pruning saved | Compactions |"
-    );
-    println!("|---:|---:|---:|---:|---:|---:|");
+pub fn run() {
+    let headings = ["Context window", "Input", "Cacheable prefix", "Pruned"];
+    let mut table =
+        Table::new(0, &[&headings[..], &["Input that pruning saved", "Compactions"]].concat());
     for window in [200_000, 64_000, 32_000] {
         let worker = |url: &str| json!({"provider": "anthropic", "model": "m", "baseUrl": url, "contextWindow": window});
         let Replay { requests, log, .. } = replay(long_task(), &worker);
@@ -60,18 +51,22 @@ fn main() {
         }
         let (share, compactions) =
             (100.0 * cacheable as f64 / all as f64, log.matches("[Compacted]").count());
-        println!("| {window} | {} | {share:.1}% | {pruned} | {saved} | {compactions} |", all / 4);
+        let [window, input, pruned, saved, compactions] =
+            [window, all / 4, pruned, saved, compactions].map(|it| it.to_string());
+        table.add([window, input, format!("{share:.1}%"), pruned, saved, compactions]);
     }
+    table.publish();
 
-    println!("\n| Read, write, report | Start | Memory | Requests |\n|---|---:|---:|---:|");
-    compare(
-        "built-in",
+    let start = "From `gateway run` to the first request";
+    let mut table = Table::new(1, &["Worker", start, "Memory (`Pss`)", "Requests"]);
+    table.add(short_task(
+        "Built-in",
         "path",
         "_file",
         &|url| json!({"provider": "openai", "model": "m", "baseUrl": url}),
-    );
+    ));
     if let Ok(program) = which::which("opencode") {
-        compare("OpenCode", "filePath", "", &|url| {
+        table.add(short_task("OpenCode", "filePath", "", &|url| {
             let provider = json!({"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {"m": {"tool_call": true}}});
             let config = json!({"model": "own/m", "enabled_providers": ["own"], "provider": {"own": provider}, "agent": {"title": {"disable": true}}});
             let mut env = Value::from_iter(
@@ -80,8 +75,9 @@ fn main() {
             );
             env["OPENCODE_CONFIG_CONTENT"] = config.to_string().into();
             json!({"command": program, "env": env})
-        });
+        }));
     }
+    table.publish();
 }
 
 /// Explores, and then goes round reading, editing and testing a few files.
@@ -103,27 +99,22 @@ fn long_task() -> Vec<Value> {
     (0..TURNS - 1).map(turn).collect()
 }
 
-fn compare(name: &str, key: &str, ending: &str, worker: &dyn Fn(&str) -> Value) {
+/// Reads, writes and reports. `key` and `ending` are how the worker names a path and its file tools.
+fn short_task(name: &str, key: &str, ending: &str, worker: &dyn Fn(&str) -> Value) -> [String; 4] {
     let call = |tool: &str, arguments| json!({"calls": [[format!("{tool}{ending}"), arguments]]});
     let turns = vec![
         call("read", json!({key: "0/0.txt"})),
         call("write", json!({key: "new.txt", "content": "New\n"})),
     ];
     let replays: Vec<_> = (0..ROUNDS).map(|_| replay(turns.clone(), worker)).collect();
-    let median = |pick: &dyn Fn(&Replay) -> u64| {
-        let mut values: Vec<_> = replays.iter().map(pick).collect();
-        values.sort();
-        values[ROUNDS / 2]
-    };
-    let bytes =
-        median(&|it| it.requests.iter().map(|request| request.to_string().len() as u64).sum());
-    let (start, memory) =
-        (median(&|it| it.start.as_millis() as u64), median(&|it| it.memory) / 1000);
-    println!(
-        "| {name} | {start} ms | {memory} MB | {} kB in {} |",
-        bytes / 1000,
-        replays[0].requests.len()
-    );
+    let median = |pick: fn(&Replay) -> f64| crate::median(replays.iter().map(pick));
+    let bytes = median(|it| it.requests.iter().map(|it| it.to_string().len() as f64).sum());
+    [
+        name.into(),
+        table::time(median(|it| it.start.as_secs_f64())),
+        table::size(median(|it| it.memory as f64 * 1024.0)),
+        format!("{:.0} kB in {}", bytes / 1e3, replays[0].requests.len()),
+    ]
 }
 
 fn replay(mut turns: Vec<Value>, worker: &dyn Fn(&str) -> Value) -> Replay {

@@ -1,17 +1,12 @@
 //! What the orchestrator itself costs, with a worker that answers at once.
-//!
-//! `cargo bench --bench runs`. Each figure is the median of several runs of `gateway run`.
-#![expect(clippy::print_stdout, reason = "the table is the product")]
-
-#[path = "../tests/mock/main.rs"]
-mod mock;
-mod workbench;
+//! Each figure is the median of several runs of `gateway run`.
 
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use self::workbench::Workbench;
+use crate::table::{self, Table};
+use crate::workbench::Workbench;
 
 const MORE_STEPS: u32 = 10;
 const SLICE_MILLISECONDS: [u64; 3] = [1000, 1500, 2000];
@@ -21,32 +16,29 @@ struct Project {
     rounds: usize,
 }
 
-fn main() {
-    if std::env::args().any(|arg| arg.ends_with(".mock")) {
-        return mock::main();
-    }
-    println!(
-        "| Files | Isolation | A task and its check | Each further worker | Each further check | Three slices of 1, 1.5 and 2 s |"
-    );
-    println!("|---:|---|---:|---:|---:|---:|");
+pub fn run() {
+    let steps = ["A task and its check", "Each further worker", "Each further check"];
+    let headings = [&["Files"], &steps[..], &["Three slices of 1, 1.5 and 2 s"]].concat();
+    let mut table = Table::new(0, &headings);
     for (files, rounds) in [(20, 7), (50_000, 3)] {
         let project = Project::new(files, rounds);
         let (work, check) = (json!({"kind": "agent"}), json!({"kind": "check"}));
         let times = |steps: &[&Value], more| {
             (0..=more).flat_map(|_| steps).map(|&it| it.clone()).collect::<Vec<_>>()
         };
-        let (task, isolation) = project.time(times(&[&work, &check], 0), &[]);
+        let task = project.time(times(&[&work, &check], 0), &[]);
         let workers =
-            project.time([times(&[&work], MORE_STEPS), vec![check.clone()]].concat(), &[]).0;
-        let pairs = project.time(times(&[&work, &check], MORE_STEPS), &[]).0;
+            project.time([times(&[&work], MORE_STEPS), vec![check.clone()]].concat(), &[]);
+        let pairs = project.time(times(&[&work, &check], MORE_STEPS), &[]);
         let slices =
             vec![json!({"kind": "agent", "each": "slice"}), json!({"kind": "merge", "back": "0"})];
-        let slices = project.time(slices, &["--plan", "../plan.json"]).0;
+        let slices = project.time(slices, &["--plan", "../plan.json"]);
         let each = |more: Duration, less| more.saturating_sub(less) / MORE_STEPS;
         let cells = [task, each(workers, task), each(pairs, workers), slices]
-            .map(|it| format!("{} ms", it.as_millis()));
-        println!("| {files} | {isolation} | {} |", cells.join(" | "));
+            .map(|it| table::time(it.as_secs_f64()));
+        table.add([files.to_string()].into_iter().chain(cells));
     }
+    table.publish();
 }
 
 impl Project {
@@ -66,12 +58,11 @@ impl Project {
                 .to_string(),
         );
         let worker = json!({"command": std::env::current_exe().unwrap(), "args": [bench.path("agent.mock")]});
-        bench.configure(json!({"workers": {"mock": worker}}));
+        bench.configure(json!({"workers": {"mock": worker}, "isolation": "bubblewrap"}));
         Self { bench, rounds }
     }
 
-    /// Also gives the isolation that was in force.
-    fn time(&self, mut steps: Vec<Value>, options: &[&str]) -> (Duration, String) {
+    fn time(&self, mut steps: Vec<Value>, options: &[&str]) -> Duration {
         steps
             .iter_mut()
             .enumerate()
@@ -91,10 +82,8 @@ impl Project {
                 serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default(),
             );
             assert_eq!(result["state"], "ready", "{}", String::from_utf8_lossy(&output.stderr));
-            (took, result["isolation"].as_str().unwrap().to_owned())
+            took
         };
-        let mut samples: Vec<_> = (0..self.rounds).map(run).collect();
-        samples.sort();
-        samples.swap_remove(self.rounds / 2)
+        crate::median((0..self.rounds).map(run))
     }
 }

@@ -1,26 +1,19 @@
 //! How often `find_tools` finds the right tool, how quickly, and in how much memory.
 //!
-//! `cargo bench --bench search -- DATA [MODEL] [COPIES]`. `DATA` has `catalog.json`
+//! `cargo bench -- search DATA [MODEL] [COPIES]`. `DATA` has `catalog.json`
 //! (`{"servers": [{"name", "tools"}]}`) and `queries.jsonl` (`{"query", "relevant":
 //! ["server/tool"], "group"?}`). `MODEL` is a model's folder, or `-` for none. `COPIES` mounts each
 //! server that many times, to see how time and memory grow.
-#![expect(clippy::print_stdout, reason = "the table is the product")]
-
-#[path = "relay/link.rs"]
-#[expect(dead_code, reason = "only stdio is used")]
-mod link;
-#[path = "../tests/mock/main.rs"]
-mod mock;
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use self::link::Link;
+use crate::link::Link;
 
 struct Outcome {
     is_held_out: bool,
@@ -31,21 +24,15 @@ struct Outcome {
     took: Duration,
 }
 
-fn main() {
-    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
-    let Some(data) = args.first() else { return println!("Name a data folder.") };
-    if data.ends_with(".mock") {
-        return mock::main();
-    }
-    let (data, home) = (Path::new(data), tempfile::tempdir().unwrap());
-    let model = args.get(1).filter(|it| *it != "-").map(|it| std::path::absolute(it).unwrap());
-    let servers = servers(data, home.path(), args.get(2).map_or(1, |it| it.parse().unwrap()));
+pub fn run(data: &Path, options: &[&str]) {
+    let home = tempfile::tempdir().unwrap();
+    let model = options.first().filter(|it| **it != "-").map(|it| std::path::absolute(it).unwrap());
+    let servers = servers(data, home.path(), options.get(1).map_or(1, |it| it.parse().unwrap()));
     let config = json!({"searchModel": model, "mcpServers": servers});
     fs::write(home.path().join("config.json"), config.to_string()).unwrap();
     let gateway = |subcommand| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gateway"));
-        command.arg(subcommand).current_dir(&home).env_clear().env("PATH", "/usr/bin:/bin");
-        command.env("HOME", home.path()).env("GATEWAY_HOME", home.path());
+        let mut command = crate::command_in(home.path(), crate::gateway());
+        command.arg(subcommand).env("GATEWAY_HOME", home.path());
         command
     };
     let began = Instant::now();
@@ -89,18 +76,7 @@ fn servers(data: &Path, home: &Path, copies: usize) -> Value {
 }
 
 fn search(link: &mut Link, data: &Path) -> Vec<Outcome> {
-    let mut request = |method: &str, params: Value| {
-        let message =
-            json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
-        let began = Instant::now();
-        let (reply, took) = (link.exchange(message, true), began.elapsed());
-        (serde_json::from_slice::<Value>(reply).unwrap(), took)
-    };
-    let client = json!({"name": "bench", "version": "1"});
-    request(
-        "initialize",
-        json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client}),
-    );
+    link.greet();
     let (queries, mut groups) =
         (fs::read_to_string(data.join("queries.jsonl")).unwrap(), IndexSet::new());
     let queries = queries.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -108,7 +84,10 @@ fn search(link: &mut Link, data: &Path) -> Vec<Outcome> {
     let outcomes = queries.filter(|query| query["kind"] != "task").map(|query| {
         let mut find = |limit: usize| {
             let arguments = json!({"query": query["query"], "limit": limit});
-            request("tools/call", json!({"name": "find_tools", "arguments": arguments}))
+            let params = json!({"name": "find_tools", "arguments": arguments}).to_string();
+            let began = Instant::now();
+            let (reply, took) = (link.ask("tools/call", &params), began.elapsed());
+            (serde_json::from_slice::<Value>(reply).unwrap(), took)
         };
         let ((reply, first_took), (_, took)) = (find(20), find(5));
         let found: Value =

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Round;
-use super::features::{TOOLS_EACH, Task};
+use super::tasks::{TOOLS_EACH, Task};
 
 /// Where the user's config is. Commands run there too, so that they can name it.
 const FOLDER: &str = ".config/gateway";
@@ -55,9 +55,7 @@ impl Home {
     }
 
     pub fn gateway(&self, args: &[&str]) -> Command {
-        let named = std::env::var_os("GATEWAY").map(|path| fs::canonicalize(path).unwrap());
-        let mut command = Command::new(named.unwrap_or(env!("CARGO_BIN_EXE_gateway").into()));
-        command.env_clear().env("HOME", self.root.path()).env("PATH", "/usr/bin:/bin");
+        let mut command = crate::command_in(self.root.path(), crate::gateway());
         command.args(args).current_dir(self.path("")).stderr(Stdio::null());
         command
     }
@@ -76,7 +74,7 @@ impl Home {
         let (time, cpu) = (began.elapsed(), process.cpu());
         let reply = fs::read_to_string(self.path("output")).unwrap();
         assert!(process.0.wait().unwrap().success(), "{args:?}: {reply:.2000}");
-        Round { time, cpu, replies: vec![reply] }
+        Round { time, cpu, replies: vec![reply.into()] }
     }
 
     fn write(&self, name: &str, content: &Value) -> PathBuf {

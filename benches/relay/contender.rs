@@ -1,11 +1,9 @@
 //! Who is measured, and how each is started and called.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-const GATEWAY: &str = env!("CARGO_BIN_EXE_gateway");
 const PORT: &str = "18931";
 /// The gateway has this many servers in its config, where a peer has only the one that is called.
 const SERVERS: usize = 30;
@@ -56,17 +54,11 @@ impl Contender {
         let profiles = json!({"work": {"denyTools": ["idle1__*"]}});
         let guarded = json!({"mcpServers": servers, "profiles": profiles, "holdChanges": true});
         let guarded = write("guarded.json", guarded.to_string());
+        let program = &*crate::gateway();
         for config in [&plain, &guarded] {
-            let mut refresh = Command::new(GATEWAY);
-            refresh.args(["refresh", "--config", config]).env_clear().env("HOME", home);
+            let mut refresh = crate::command_in(home, program);
             assert!(
-                refresh
-                    .env("PATH", "/usr/bin:/bin")
-                    .current_dir(home)
-                    .output()
-                    .unwrap()
-                    .status
-                    .success()
+                refresh.args(["refresh", "--config", config]).output().unwrap().status.success()
             );
         }
 
@@ -87,7 +79,7 @@ impl Contender {
         let by_name = |it: &Value| json!({"name": "up__echo", "arguments": it});
         let by_meta_tool = |it: &Value| json!({"name": "call_tool", "arguments": {"tool": "up__echo", "arguments": it}});
         let by_peer = |it: &Value| json!({"name": "up_invoke_tool", "arguments": {"tool_name": "echo", "tool_input": it}});
-        let gateway = [GATEWAY, "serve", "--config", &plain];
+        let gateway = [program, "serve", "--config", &plain];
         let peer = |options: &[&'static str]| {
             [&["mcp-compressor", "-c", "medium", "-n", "up"], options, &["--", &mock, &script]]
                 .concat()
@@ -120,7 +112,7 @@ impl Contender {
             contender("gateway, `call_tool`", &gateway, by_meta_tool),
             contender(
                 "gateway, guarded",
-                &[GATEWAY, "serve", "--config", &guarded, "--profile", "work"],
+                &[program, "serve", "--config", &guarded, "--profile", "work"],
                 by_name,
             ),
             contender("mcp-compressor", &peer(&[]), by_peer),

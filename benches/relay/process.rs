@@ -1,47 +1,37 @@
 //! A contender that is running: calling it, and reading what it has used.
 
 use std::fs;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use super::Contender;
-use super::link::Link;
+use crate::link::Link;
 
 pub struct Running {
     /// From its launch to its first list of tools.
     pub start_time: Duration,
     child: Child,
     link: Option<Link>,
-    last_id: u64,
 }
 
 impl Running {
     pub fn start(contender: &Contender) -> Self {
-        let mut command = Command::new(which::which(&contender.command[0]).unwrap());
-        command.args(&contender.command[1..]).current_dir(&contender.home);
-        command.env_clear().env("HOME", &contender.home).env("PATH", "/usr/bin:/bin");
+        let program = which::which(&contender.command[0]).unwrap();
+        let mut command = crate::command_in(&contender.home, program);
+        command.args(&contender.command[1..]);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let began = Instant::now();
         let mut child = command.spawn().unwrap();
-        let link = contender
+        let mut link = contender
             .port
             .map_or_else(|| Link::stdio(&mut child), |port| Link::http(port, contender.path));
-        let mut running = Self { start_time: Duration::ZERO, child, link: Some(link), last_id: 0 };
-        let client = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}"#;
-        running.request("initialize", client);
-        let initialized = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
-        running.link.as_mut().unwrap().exchange(initialized.into(), false);
-        running.request("tools/list", "{}");
-        running.start_time = began.elapsed();
-        running
+        link.greet();
+        link.ask("tools/list", "{}");
+        Self { start_time: began.elapsed(), child, link: Some(link) }
     }
 
-    pub fn request(&mut self, method: &str, params: &str) -> &[u8] {
-        self.last_id += 1;
-        let id = self.last_id;
-        let request =
-            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#);
-        self.link.as_mut().unwrap().exchange(request, true)
+    pub fn link(&mut self) -> &mut Link {
+        self.link.as_mut().unwrap()
     }
 
     /// Time on a CPU so far, in all of its threads.

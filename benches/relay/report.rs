@@ -2,36 +2,27 @@
 
 use super::chart::{self, Panel};
 use super::contender::{Contender, Side};
+use crate::table::{Table, size, time};
 
-pub const COLUMNS: [(&str, Unit); 8] = [
-    ("100 B: added time", Unit::Time),
-    ("100 B: CPU", Unit::Time),
-    ("1 MB of text: CPU", Unit::Time),
-    ("1 MB of rows: CPU", Unit::Time),
-    ("1 MB argument: CPU", Unit::Time),
-    ("Start", Unit::Time),
-    ("Resident, idle", Unit::Size),
-    ("Resident, in use", Unit::Size),
+type Unit = fn(f64) -> String;
+
+const COLUMNS: [(&str, Unit); 8] = [
+    ("100 B: added time", time),
+    ("100 B: CPU", time),
+    ("1 MB of text: CPU", time),
+    ("1 MB of rows: CPU", time),
+    ("1 MB argument: CPU", time),
+    ("Start", time),
+    ("Resident, idle", size),
+    ("Resident, in use", size),
 ];
 const CHARTED: [usize; 4] = [1, 2, 3, 6];
-
-#[derive(Clone, Copy)]
-pub enum Unit {
-    /// In seconds.
-    Time,
-    /// In bytes.
-    Size,
-}
 
 pub type Row<'a> = (&'a Contender, [f64; COLUMNS.len()]);
 
 /// Each of the gateway's figures is followed by its ratio to the best peer's on the same transport.
-pub fn table(rows: &[Row]) -> String {
-    let mut text = format!(
-        "| | {} |\n|---|{}\n",
-        COLUMNS.map(|it| it.0).join(" | "),
-        "---:|".repeat(COLUMNS.len())
-    );
+pub fn table(rows: &[Row]) -> Table {
+    let mut table = Table::new(1, &[&["Through"][..], &COLUMNS.map(|it| it.0)].concat());
     for (contender, figures) in rows {
         let peers = rows.iter().filter(|(it, _)| {
             it.side == Side::Peer && it.port.is_some() == contender.port.is_some()
@@ -42,16 +33,12 @@ pub fn table(rows: &[Row]) -> String {
                 .map(|(_, theirs)| theirs[column])
                 .reduce(f64::min)
                 .filter(|_| contender.side == Side::Gateway);
-            show(*figure, COLUMNS[column].1)
+            COLUMNS[column].1(*figure)
                 + &best.map(|best| format!(" ({:.2})", figure / best)).unwrap_or_default()
         };
-        text += &format!(
-            "| {} | {} |\n",
-            contender.name,
-            figures.iter().enumerate().map(cell).collect::<Vec<_>>().join(" | ")
-        );
+        table.add([contender.name.into()].into_iter().chain(figures.iter().enumerate().map(cell)));
     }
-    text
+    table
 }
 
 pub fn chart(rows: &[Row]) -> String {
@@ -61,19 +48,11 @@ pub fn chart(rows: &[Row]) -> String {
         })
     };
     let panel = |column: usize| {
-        let (title, unit) = COLUMNS[column];
+        let (title, show) = COLUMNS[column];
         let bars = shown().map(|(it, figures)| {
-            (it.name.replace('`', ""), figures[column], show(figures[column], unit))
+            (it.name.replace('`', ""), figures[column], show(figures[column]))
         });
         Panel { title: title.into(), bars: bars.collect() }
     };
     chart::draw(&CHARTED.map(panel))
-}
-
-fn show(figure: f64, unit: Unit) -> String {
-    match unit {
-        Unit::Size => format!("{:.1} MB", figure / 1e6),
-        Unit::Time if figure < 1e-3 => format!("{:.0} µs", figure * 1e6),
-        Unit::Time => format!("{:.1} ms", figure * 1e3),
-    }
 }

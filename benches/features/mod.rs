@@ -1,22 +1,17 @@
 //! What each feature costs at its usual size and at ten times it, by each way in.
-//!
-//! `cargo bench --bench features [-- FILTER]`. `GATEWAY` may name another binary to measure. Linux
-//! only, since CPU is read from `/proc`.
-#![expect(clippy::print_stdout, reason = "the table is the product")]
 
-mod features;
 mod home;
 mod host;
-#[path = "../../tests/mock/main.rs"]
-mod mock;
+mod tasks;
 
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::features::{FEATURES, Task, Way};
 use self::home::Home;
-use self::host::Host;
+use self::host::Hosts;
+use self::tasks::{FEATURES, Task, Way};
+use crate::table::{self, Table};
 
 const MIN_ROUNDS: usize = 3;
 const MIN_TIME: Duration = Duration::from_millis(300);
@@ -25,21 +20,16 @@ const MIN_TIME: Duration = Duration::from_millis(300);
 struct Round {
     time: Duration,
     cpu: Duration,
-    replies: Vec<String>,
+    replies: Vec<Vec<u8>>,
 }
 
-fn main() {
-    if std::env::args().any(|arg| arg.ends_with(".mock")) {
-        return mock::main();
-    }
+pub fn run(filter: &str) {
     // Each HTTP client takes a descriptor.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    let filter = std::env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
 
-    println!("| Feature | Size | stdio: time (CPU) | HTTP: time (CPU) | CLI: time (CPU) |");
-    println!("|---|---|---:|---:|---:|");
-    for feature in FEATURES.iter().filter(|it| it.name.contains(&filter)) {
+    let mut table = Table::new(2, &["Feature", "Size", "stdio", "HTTP", "Command line"]);
+    for feature in FEATURES.iter().filter(|it| it.name.contains(filter)) {
         for (name, size) in [(feature.name, feature.usual), ("", feature.usual * 10)] {
             let task = (feature.task)(size);
             let home = Home::new(&task);
@@ -47,12 +37,15 @@ fn main() {
                 _ if !feature.ways.contains(&way) => String::new(),
                 Way::Cli => measure(&task, || home.run(&task.command)),
                 Way::Stdio | Way::Http => {
-                    let mut host = Host::connect(&home, way, &task);
-                    measure(&task, || host.ask(&task))
+                    let mut hosts = Hosts::connect(&home, way, &task);
+                    measure(&task, || hosts.ask(&task))
                 }
             });
-            println!("| {name} | {size} {} | {} |", feature.unit, cells.join(" | "));
+            table.add([name.into(), format!("{size} {}", feature.unit)].into_iter().chain(cells));
         }
+    }
+    if filter.is_empty() {
+        table.publish();
     }
 }
 
@@ -61,10 +54,10 @@ fn measure(task: &Task, mut round: impl FnMut() -> Round) -> String {
     let mut checked_round = || {
         let Round { time, cpu, replies } = round();
         let (text, times) = &task.expected;
-        for reply in replies {
+        for reply in replies.iter().map(|reply| String::from_utf8_lossy(reply)) {
             assert_eq!(reply.matches(text).count(), *times, "of {text:.40} in {reply:.600}");
         }
-        (time, cpu)
+        (time.as_secs_f64(), cpu.as_secs_f64())
     };
     // This one starts the server.
     checked_round();
@@ -72,15 +65,6 @@ fn measure(task: &Task, mut round: impl FnMut() -> Round) -> String {
     while rounds.len() < MIN_ROUNDS || began.elapsed() < MIN_TIME {
         rounds.push(checked_round());
     }
-    rounds.sort();
-    let cpu = rounds.iter().map(|(_, cpu)| cpu).sum::<Duration>() / rounds.len() as u32;
-    format!("{} ({})", show(rounds[rounds.len() / 2].0), show(cpu))
-}
-
-fn show(duration: Duration) -> String {
-    match duration.as_micros() {
-        micros @ ..1000 => format!("{micros} µs"),
-        micros @ ..100_000 => format!("{:.1} ms", micros as f64 / 1e3),
-        _ => format!("{} ms", duration.as_millis()),
-    }
+    let cpu = rounds.iter().map(|(_, cpu)| cpu).sum::<f64>() / rounds.len() as f64;
+    format!("{} ({})", table::time(crate::median(rounds).0), table::time(cpu))
 }

@@ -1,15 +1,19 @@
-//! The host's end of stdio or of one kept-alive HTTP connection, as thin as it can be.
+//! The host's end of stdio or of one kept-alive HTTP connection, as thin as it can be. It sends
+//! and receives apart, so that one thread can keep many requests in flight.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::Child;
 use std::time::Duration;
 
+const CLIENT: &str = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}"#;
+
 pub struct Link {
     input: Box<dyn Write>,
     output: BufReader<Box<dyn Read>>,
     /// The headers of each request, if it is HTTP.
     headers: Option<String>,
+    last_id: u64,
     reply: Vec<u8>,
 }
 
@@ -19,10 +23,8 @@ impl Link {
     }
 
     pub fn http(port: u16, path: &str) -> Self {
-        let connect = |_| {
-            std::thread::sleep(Duration::from_micros(200));
-            TcpStream::connect(("127.0.0.1", port)).ok()
-        };
+        let pause = |_: &_| std::thread::sleep(Duration::from_micros(200));
+        let connect = |_| TcpStream::connect(("127.0.0.1", port)).inspect_err(pause).ok();
         let stream = (0..50_000).find_map(connect).expect("it never listened");
         stream.set_nodelay(true).unwrap();
         let headers = format!(
@@ -32,23 +34,44 @@ impl Link {
         Self::new(stream.try_clone().unwrap(), stream, Some(headers))
     }
 
-    pub fn exchange(&mut self, message: String, has_reply: bool) -> &[u8] {
+    /// The handshake of a legacy host.
+    pub fn greet(&mut self) {
+        self.ask("initialize", CLIENT);
+        self.send(&self.frame(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#));
+        if self.headers.is_some() {
+            self.receive();
+        }
+    }
+
+    pub fn ask(&mut self, method: &str, params: &str) -> &[u8] {
+        let request = self.request(method, params);
+        self.send(&request);
+        self.receive()
+    }
+
+    /// The next request, ready to be sent.
+    pub fn request(&mut self, method: &str, params: &str) -> String {
+        self.last_id += 1;
+        let id = self.last_id;
+        self.frame(&format!(
+            r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#
+        ))
+    }
+
+    pub fn send(&mut self, request: &str) {
+        self.input.write_all(request.as_bytes()).unwrap();
+    }
+
+    /// The next response.
+    pub fn receive(&mut self) -> &[u8] {
         self.reply.clear();
-        if let Some(headers) = &self.headers {
-            let request = format!("{headers}content-length: {}\r\n\r\n{message}", message.len());
-            self.input.write_all(request.as_bytes()).unwrap();
-            self.read_response();
-        } else {
-            self.input.write_all((message + "\n").as_bytes()).unwrap();
-            let is_pending =
-                |line: &[u8]| line.is_empty() || line.starts_with(br#"{"jsonrpc":"2.0","method""#);
-            while has_reply && is_pending(&self.reply) {
-                self.reply.clear();
-                assert!(
-                    self.output.read_until(b'\n', &mut self.reply).unwrap() > 0,
-                    "it has exited"
-                );
-            }
+        if self.headers.is_some() {
+            self.read_http();
+            return &self.reply;
+        }
+        while self.reply.is_empty() || self.reply.starts_with(br#"{"jsonrpc":"2.0","method""#) {
+            self.reply.clear();
+            assert!(self.output.read_until(b'\n', &mut self.reply).unwrap() > 0, "it has exited");
         }
         &self.reply
     }
@@ -59,10 +82,17 @@ impl Link {
         headers: Option<String>,
     ) -> Self {
         let output = BufReader::with_capacity(1 << 16, Box::new(output) as Box<dyn Read>);
-        Self { input: Box::new(input), output, headers, reply: Vec::new() }
+        Self { input: Box::new(input), output, headers, last_id: 0, reply: Vec::new() }
     }
 
-    fn read_response(&mut self) {
+    fn frame(&self, message: &str) -> String {
+        match &self.headers {
+            Some(headers) => format!("{headers}content-length: {}\r\n\r\n{message}", message.len()),
+            None => format!("{message}\n"),
+        }
+    }
+
+    fn read_http(&mut self) {
         let mut is_chunked = false;
         let mut length = 0;
         while let Some(header) = Some(self.line().to_lowercase()).filter(|it| !it.is_empty()) {

@@ -32,7 +32,7 @@ impl Workbench {
     }
 
     pub fn gateway(&self, args: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_gateway"));
+        let mut command = self.command(&crate::gateway());
         command.args(args);
         command
     }
@@ -48,8 +48,7 @@ impl Workbench {
     }
 
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().env("HOME", self.0.path()).env("PATH", "/usr/bin:/bin");
+        let mut command = crate::command_in(self.0.path(), program);
         command.current_dir(self.path("project"));
         command
     }

@@ -1,14 +1,8 @@
 //! What a call costs through the gateway, beside a bare pipe and its peers, in one run.
-//!
-//! `cargo bench --bench relay [-- --docs]`. Peers on `PATH` are included, and `--docs` writes the
-//! table and the chart there. Linux only, since CPU and memory are read from `/proc`.
-#![expect(clippy::print_stdout, reason = "the table is the product")]
+//! The peers that are on `PATH` are included.
 
 mod chart;
 mod contender;
-mod link;
-#[path = "../../tests/mock/main.rs"]
-mod mock;
 mod process;
 mod report;
 
@@ -37,10 +31,7 @@ struct Cost {
     cpu: Duration,
 }
 
-fn main() {
-    if std::env::args().any(|arg| arg.ends_with(".mock")) {
-        return mock::main();
-    }
+pub fn run() {
     let folder = tempfile::tempdir().unwrap();
     let (contenders, workloads) = (Contender::all(folder.path()), workloads());
 
@@ -53,25 +44,15 @@ fn main() {
             .for_each(|(own, contender)| own.push(sample(contender, &workloads)));
     }
     let medians = |samples: &Vec<[f64; 8]>| {
-        std::array::from_fn(|column| {
-            let mut figures: Vec<_> = samples.iter().map(|sample| sample[column]).collect();
-            figures.sort_by(f64::total_cmp);
-            figures[ROUNDS / 2]
-        })
+        std::array::from_fn(|column| crate::median(samples.iter().map(|sample| sample[column])))
     };
     let mut rows: Vec<report::Row> = contenders.iter().zip(samples.iter().map(medians)).collect();
     let direct = rows.remove(0).1[0];
     rows.iter_mut().for_each(|(_, figures)| figures[0] -= direct);
 
-    let table = report::table(&rows);
-    print!("{table}");
-    if std::env::args().any(|arg| arg == "--docs") {
-        let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
-        let page = std::fs::read_to_string(docs.join("performance.md")).unwrap();
-        let old =
-            page.split_inclusive("\n\n").find(|block| block.starts_with("| | 100 B")).unwrap();
-        std::fs::write(docs.join("performance.md"), page.replace(old, &(table + "\n"))).unwrap();
-        std::fs::write(docs.join("benchmark.svg"), report::chart(&rows)).unwrap();
+    report::table(&rows).publish();
+    if let Some(path) = crate::table::in_docs("benchmark.svg") {
+        std::fs::write(path, report::chart(&rows)).unwrap();
     }
 }
 
@@ -111,7 +92,7 @@ fn workloads() -> [Workload; 4] {
 fn measure(running: &mut Running, contender: &Contender, workload: &Workload) -> Cost {
     let params = (contender.call)(&workload.arguments).to_string();
     let call = |running: &mut Running| {
-        let reply = running.request("tools/call", &params);
+        let reply = running.link().ask("tools/call", &params);
         let head = String::from_utf8_lossy(&reply[..reply.len().min(400)]);
         assert!(
             reply.len() >= workload.reply_bytes && (head.contains("quick") || head.contains("Ada")),
