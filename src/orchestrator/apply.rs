@@ -151,7 +151,7 @@ async fn line_endings(
     checkout: &Checkout,
     names: &[&str],
 ) -> Result<HashMap<String, (String, String)>> {
-    let listing = checkout.on_paths(&["ls-files", "--eol", "-z"], names).await?;
+    let listing = checkout.on_paths(&["ls-files", "--eol", "-z"], names).await?.concat();
     let entry = |line: &str| {
         let (facts, name) = line.split_once('\t')?;
         let mut facts = facts.split_whitespace();

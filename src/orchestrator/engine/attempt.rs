@@ -110,10 +110,10 @@ impl Engine<'_> {
         let mut session = Session::start(&assignment, config, Box::new(observer)).await?;
         let brief = session.preamble() + &brief::compose(run, job, &session.config()).await?;
         let limit = self.settings.limits.step.0;
-        let report = match self
-            .unless_interrupted(timeout(limit, self.converse(run, job, &mut session, &brief)))
-            .await
-        {
+        let conversing = timeout(limit, self.converse(run, job, &mut session, &brief));
+        let (outcome, ()) =
+            tokio::join!(self.unless_interrupted(conversing), self.prepare_checks(run, access));
+        let report = match outcome {
             Some(Ok(report)) => report,
             Some(Err(_)) => Err(Fault::lasting(format!(
                 "did not finish within {}",
@@ -179,7 +179,7 @@ impl Engine<'_> {
                     None => return Ok(report.clone()),
                 },
             };
-            let tree = self.worktrees.snapshot(&job.lane, &run.head, "Progress").await?.tree;
+            let tree = self.worktrees.peek(&job.lane).await?;
             let has_progressed = !trees.contains(&tree) || (nudges > 0 && open < fewest_todos);
             (stalls, fewest_todos) =
                 (if has_progressed { 0 } else { stalls + 1 }, fewest_todos.min(open));

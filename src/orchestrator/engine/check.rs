@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::orchestrator::checks::{self, Stage, precommit, tampering};
-use crate::orchestrator::library::Step;
+use crate::orchestrator::library::{Kind, Step};
 use crate::orchestrator::run::{Flow, Record, Run, StepState, Verdict};
 use crate::orchestrator::sandbox::Access;
 use crate::problem::Result;
@@ -87,6 +87,17 @@ impl Engine<'_> {
         }
         run.progress.gates.insert(step.id.clone(), run.head.tree.clone());
         Ok(Flow::Next)
+    }
+
+    /// In a large repository the worktree takes seconds, so it is made while a writer is at work.
+    pub(super) async fn prepare_checks(&self, run: &Run, worker: Access) {
+        let has_step = run.workflow.steps.iter().any(|step| step.kind == Kind::Check);
+        let pipeline = &run.pipeline;
+        let has_commands =
+            pipeline.default_stages().into_iter().any(|it| !pipeline.commands(it).is_empty());
+        if worker == Access::Write && has_step && has_commands {
+            self.worktrees.prepare(LANE, &run.head).await;
+        }
     }
 
     /// `restored` are files to take from before the run.

@@ -16,8 +16,9 @@ use crate::problem::{Cause, Problem, Result};
 /// The first with `merge-tree --write-tree`.
 const OLDEST_VERSION: [u32; 2] = [2, 38];
 /// A worker may have left anything in a worktree, so git runs no program on its say-so.
-/// The rest keep the user's preferences for their own checkout from failing a run.
-const SETTINGS: [&str; 7] = [
+/// The rest keep the user's preferences for their own checkout from failing or slowing a run.
+const SETTINGS: [&str; 8] = [
+    "checkout.workers=0",
     "core.safecrlf=false",
     "core.sparseCheckout=false",
     "core.hooksPath=/dev/null",
@@ -50,6 +51,8 @@ pub struct Change {
     pub is_new: bool,
     /// As git writes it, such as `100755`. Zeros if the file is gone.
     pub mode: String,
+    old_mode: String,
+    old_blob: String,
 }
 
 /// The user's working tree with an index of ours, so that theirs is never written.
@@ -80,15 +83,17 @@ impl Checkout {
         if output.status.success() {
             Ok(text(&output.stdout))
         } else {
-            Err(failure(args[0], &output))
+            Err(failure(args.iter().find(|it| !it.starts_with('-')).unwrap_or(&""), &output))
         }
     }
 
-    /// Runs a command on any number of paths, which are taken literally.
-    pub async fn on_paths(&self, args: &[&str], paths: &[&str]) -> Result<String> {
-        let mut printed = String::new();
+    /// Runs a command on any number of paths, which are taken literally, some at a time. Gives
+    /// what it printed each time.
+    pub async fn on_paths(&self, args: &[&str], paths: &[&str]) -> Result<Vec<String>> {
+        let mut printed = Vec::new();
         for some in paths.chunks(200) {
-            printed += &self.git(&[&["--literal-pathspecs"], args, &["--"], some].concat()).await?;
+            printed
+                .push(self.git(&[&["--literal-pathspecs"], args, &["--"], some].concat()).await?);
         }
         Ok(printed)
     }
@@ -169,20 +174,51 @@ impl Checkout {
 
     /// The tree of all files that are not ignored. Stages them, so not for the user's own index.
     pub async fn tree_of_files(&self) -> Result<String> {
-        // Status 1 is for what cannot be added, such as a repository with no commit.
-        let added = self.attempt(&["add", "--all", "--ignore-errors"]).await?;
-        if !matches!(added.status.code(), Some(0 | 1)) {
-            return Err(failure("add", &added));
-        }
+        self.stage_all().await?;
         self.git(&["write-tree"]).await
     }
 
     /// Those files as a child of `parent`, or `parent` itself if nothing differs.
     pub async fn snapshot(&self, parent: &Revision, message: &str) -> Result<Revision> {
-        match self.tree_of_files().await? {
-            tree if tree == parent.tree => Ok(parent.clone()),
-            tree => self.commit(tree, &[parent], message).await,
+        self.stage_all().await?;
+        self.commit_staged(parent, message).await
+    }
+
+    /// Says whether it could. A repository with no commit, for one, cannot be added.
+    async fn stage_all(&self) -> Result<bool> {
+        let added = self.attempt(&["add", "--all", "--ignore-errors"]).await?;
+        match added.status.code() {
+            Some(0 | 1) => Ok(added.status.success()),
+            _ => Err(failure("add", &added)),
         }
+    }
+
+    async fn commit_staged(&self, parent: &Revision, message: &str) -> Result<Revision> {
+        let mut tree = self.git(&["write-tree"]).await?;
+        if tree != parent.tree && self.unstage_untouched(parent, &tree).await? {
+            tree = self.git(&["write-tree"]).await?;
+        }
+        if tree == parent.tree {
+            return Ok(parent.clone());
+        }
+        self.commit(tree, &[parent], message).await
+    }
+
+    /// Git takes a file for changed if an attribute such as `text` came later than its blob did.
+    /// One whose bytes are still that blob's is nobody's work. Says whether there was any.
+    async fn unstage_untouched(&self, parent: &Revision, staged: &str) -> Result<bool> {
+        let mut edits = self.changes(&parent.tree, staged, &["--diff-filter=M"]).await?;
+        edits.retain(|it| {
+            it.mode == it.old_mode
+                && it.mode.starts_with("100")
+                && self.root.join(&it.path).is_file()
+        });
+        let paths = Vec::from_iter(edits.iter().map(|it| it.path.as_str()));
+        let blobs = self.on_paths(&["hash-object", "--no-filters"], &paths).await?.join("\n");
+        let untouched = edits.iter().zip(blobs.lines()).filter(|(it, blob)| it.old_blob == *blob);
+        let untouched = Vec::from_iter(untouched.map(|(it, _)| it.path.as_str()));
+        self.on_paths(&["restore", "--staged", "--source", &parent.commit], &untouched).await?;
+        Ok(!untouched.is_empty())
     }
 
     pub async fn commit(
@@ -226,10 +262,10 @@ impl Checkout {
     pub async fn changes(&self, from: &str, to: &str, filter: &[&str]) -> Result<Vec<Change>> {
         let listing = self.git(&[&["diff-tree", "-r", "-z", from, to], filter].concat()).await?;
         let fields: Vec<_> = listing.split('\0').collect();
-        let change = |[facts, path]: &[&str; 2]| Change {
-            path: (*path).into(),
-            is_new: facts.ends_with('A'),
-            mode: facts.split(' ').nth(1).unwrap_or_default().into(),
+        let change = |[facts, path]: &[&str; 2]| {
+            let mut words = facts.trim_start_matches(':').split(' ').map(String::from);
+            let [old_mode, mode, old_blob] = [(); 3].map(|()| words.next().unwrap_or_default());
+            Change { path: (*path).into(), is_new: facts.ends_with('A'), mode, old_mode, old_blob }
         };
         Ok(fields.as_chunks().0.iter().map(change).collect())
     }

@@ -57,18 +57,45 @@ impl Worktrees {
         Ok(checkout)
     }
 
-    /// What a worktree holds now, as a child of `parent`.
+    /// Makes a worktree ahead of its first use. A failure is left for that use to report.
+    pub async fn prepare(&self, lane: &str, revision: &Revision) {
+        if !self.lanes.locked().contains_key(lane) {
+            let _ = self.to_read(lane, revision).await;
+        }
+    }
+
+    /// The tree of what a worktree holds while its worker is still at it.
+    pub async fn peek(&self, lane: &str) -> Result<String> {
+        let slot = self.slot(lane);
+        let Some(lane) = &mut *slot.lock().await else { return Ok(String::new()) };
+        lane.matches = None;
+        lane.checkout.tree_of_files().await
+    }
+
+    /// What a worker has left in a worktree, as a child of `parent`. The worktree is then at that
+    /// revision, which spares a step that builds on it a checkout.
     pub async fn snapshot(&self, lane: &str, parent: &Revision, message: &str) -> Result<Revision> {
         let slot = self.slot(lane);
         let Some(lane) = &mut *slot.lock().await else { return Ok(parent.clone()) };
-        let revision = lane.checkout.snapshot(parent, message).await?;
-        lane.matches.take_if(|commit| *commit != revision.commit);
+        let was_at = lane.matches.take();
+        let is_whole = lane.checkout.stage_all().await?;
+        let revision = lane.checkout.commit_staged(parent, message).await?;
+        if was_at.as_ref() != Some(&revision.commit) {
+            lane.checkout.git(&["update-ref", "--no-deref", "HEAD", &revision.commit]).await?;
+        }
+        lane.matches = is_whole.then(|| revision.commit.clone());
         Ok(revision)
     }
 
     /// Also those that a killed run left. `git worktree prune` could take the user's as well.
     pub fn remove_all(&self) -> Result<()> {
         self.lanes.locked().clear();
+        // Each may have a great many files. What is left over is reported below.
+        std::thread::scope(|scope| {
+            for worktree in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+                scope.spawn(move || fs::remove_dir_all(worktree.path()));
+            }
+        });
         let _lock = self.lock()?;
         let records = fs::read_dir(self.repository.common_dir.join("worktrees"));
         let records = records.into_iter().flatten().flatten();

@@ -27,6 +27,20 @@ fn a_run_starts_from_uncommitted_work_and_apply_leaves_the_index_alone() {
 }
 
 #[test]
+fn a_file_that_git_would_only_normalise_is_no_part_of_the_change() {
+    // Touching it makes git read it, as it does any file that is as new as the index.
+    let many = sh("touch dos.txt; for name in many/*; do echo more >>$name; done");
+    let mut project = Project::new(json!([always(json!([solve(), many, done()]))]));
+    project.write("project/dos.txt", "one\r\ntwo\r\n");
+    (0..250).for_each(|number| drop(project.write(&format!("project/many/{number}"), "")));
+    project.git("add dos.txt many && echo '*.txt text' >.gitattributes && git add .gitattributes && git commit -qm More");
+    project.accept_edits();
+    let run = project.task("ready");
+    assert_eq!(project.on_branch(&run, "dos.txt"), "one\r\ntwo\r\n");
+    assert_eq!(project.on_branch(&run, "many/99"), "more\n");
+}
+
+#[test]
 fn a_conflict_on_apply_changes_nothing() {
     let mut project = Project::new(json!([always(json!([solve(), sh("echo a >a.txt"), done()]))]));
     let run = project.task("ready");
