@@ -10,6 +10,7 @@ use std::time::Duration;
 use anstyle::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
+use textwrap::core::display_width;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -27,6 +28,9 @@ pub const HINT: Style = AnsiColor::Cyan.on_default();
 
 /// Work that is quicker than this shows no progress.
 const PROGRESS_DELAY: Duration = Duration::from_secs(1);
+const PIPE_WIDTH: usize = 1 << 20;
+/// How much of a table's last column must show for the table to be worth keeping.
+const MIN_LAST_COLUMN: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -105,22 +109,51 @@ pub fn inert(text: &str) -> String {
     text.replace("\r\n", "\n").replace(is_active, "\u{fffd}")
 }
 
-/// Aligns rows under their headings, and fits the last column to the terminal.
+/// Aligns rows under their headings, and fits the last column to the terminal. Where even the
+/// others have no room, each row becomes a paragraph.
 pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let headings = headings.iter().map(|heading| paint(DIM, heading)).collect();
-    let mut writer = tabwriter::TabWriter::new(Vec::new()).ansi(true);
-    for row in std::iter::once(headings).chain(rows) {
-        let cells: Vec<_> =
-            row.iter().map(|cell: &String| cell.replace(['\t', '\n'], " ")).collect();
-        let _ = writeln!(writer, "{}", cells.join("\t"));
+    let mut rows = Vec::from_iter(rows);
+    rows.iter_mut().flatten().for_each(|cell| *cell = cell.replace(['\t', '\n'], " "));
+    lay_out(headings, &rows, width())
+}
+
+fn lay_out(headings: &[&str], rows: &[Vec<String>], width: usize) -> String {
+    let top = Vec::from_iter(headings.iter().map(|heading| paint(DIM, heading)));
+    let lines = || std::iter::once(&top).chain(rows);
+    let needed = |column: usize| {
+        let widest = lines().filter_map(|row| row.get(column)).map(|it| display_width(it)).max();
+        let widest = widest.unwrap_or(0);
+        if column + 1 == headings.len() { widest.min(MIN_LAST_COLUMN) } else { widest + 2 }
+    };
+    if width < PIPE_WIDTH && (0..headings.len()).map(needed).sum::<usize>() >= width {
+        return rows.iter().map(|row| paragraph(headings, row, width)).collect();
     }
+    let mut writer = tabwriter::TabWriter::new(Vec::new()).ansi(true);
+    lines().for_each(|row| drop(writeln!(writer, "{}", row.join("\t"))));
     let aligned = String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned();
-    aligned.lines().map(|line| fit(line) + "\n").collect()
+    aligned.lines().map(|line| cut(line, width) + "\n").collect()
+}
+
+fn paragraph(headings: &[&str], row: &[String], width: usize) -> String {
+    let facts = headings.iter().zip(row).skip(1).filter(|(_, cell)| !cell.trim().is_empty());
+    let mut lines = vec![row[0].clone(), String::new()];
+    for (heading, cell) in facts {
+        let fact = format!("  {} {}", paint(DIM, &heading.trim().to_lowercase()), cell.trim());
+        match lines.last_mut().filter(|line| display_width(line) + display_width(&fact) < width) {
+            Some(line) => line.push_str(&fact),
+            None => lines.push(fact),
+        }
+    }
+    lines.iter().filter(|line| !line.is_empty()).map(|line| cut(line, width) + "\n").collect()
 }
 
 /// Cuts a line to the terminal's width.
 pub fn fit(line: &str) -> String {
-    let room = width().saturating_sub(1).max(20);
+    cut(line, width())
+}
+
+fn cut(line: &str, width: usize) -> String {
+    let room = width.saturating_sub(1).max(20);
     if line.len() <= room {
         return line.trim_end().into();
     }
@@ -144,7 +177,7 @@ pub fn hanging(lead: &str, text: &str) -> String {
 }
 
 fn wrap(lead: &str, text: &str, width: usize) -> String {
-    let indent = " ".repeat(textwrap::core::display_width(lead));
+    let indent = " ".repeat(display_width(lead));
     // A path or an address that is left whole can be copied.
     let options = textwrap::Options::new(width.max(indent.len() + 20)).break_words(false);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation);
@@ -162,7 +195,7 @@ fn wrap(lead: &str, text: &str, width: usize) -> String {
 /// Lines are never broken for a pipe, so that they can be searched.
 pub fn width() -> usize {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| std::io::stdout().is_terminal());
-    if *IS_TERMINAL { textwrap::termwidth() } else { 1 << 20 }
+    if *IS_TERMINAL { textwrap::termwidth() } else { PIPE_WIDTH }
 }
 
 /// Text with its paths as a person would type them.
@@ -247,6 +280,20 @@ pub fn start_logging(level: LevelFilter) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_narrow_table_loses_no_column() {
+        let rows = [["playwright", "ready", "21", "npx @playwright/mcp"].map(String::from).into()];
+        let at = |width| {
+            let table = super::lay_out(&["SERVER", "STATE", "TOOLS", "RUNS"], &rows, width);
+            anstream::adapter::strip_str(&table).to_string()
+        };
+        assert_eq!(
+            at(42),
+            "SERVER      STATE  TOOLS  RUNS\nplaywright  ready  21     npx @playwright/…\n"
+        );
+        assert_eq!(at(30), "playwright\n  state ready  tools 21\n  runs npx @playwright/mcp\n");
+    }
+
     #[test]
     fn wrapped_text_keeps_its_indent_and_a_quoted_line_its_bar() {
         let wrapped =

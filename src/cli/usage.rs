@@ -10,14 +10,14 @@ use super::tokens::{self, Costs};
 use super::{Context, Verdict};
 use crate::journal::{self, Entry};
 use crate::problem::Result;
-use crate::protocol::Abilities;
+use crate::protocol::{Abilities, ListKind};
 use crate::router::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How far back to look
-    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = humantime::parse_duration)]
-    since: Duration,
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = as_written)]
+    since: (Duration, String),
     /// What each row is
     #[arg(long, value_enum, default_value_t)]
     by: Grouping,
@@ -67,7 +67,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let gateway = context.gateway()?;
     gateway.pool.read_cache().await;
     let mut entries = journal::read(&gateway.config().locations)?;
-    let earliest = u128::from(journal::now()).saturating_sub(args.since.as_millis());
+    let earliest = u128::from(journal::now()).saturating_sub(args.since.0.as_millis());
     entries.retain(|entry| u128::from(entry.at) >= earliest);
     let overhead: Vec<_> = entries.extract_if(.., |entry| entry.is_overhead).collect();
     let tokens =
@@ -90,7 +90,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     context.output.show(&Report { total, rows, tokens }, |Report { total, rows, tokens }| {
         let headings = ["", " CALLS", "ERRORS", "  MEDIAN", "     P95", "     SENT", " RECEIVED"];
         let calls = match rows.is_empty() {
-            true => format!("No calls in the last {}.", humantime::format_duration(args.since)),
+            true => format!("No calls in the last {}.", args.since.1),
             false => output::table(
                 &headings,
                 rows.iter().map(|row| row.cells(BOLD)).chain([total.cells(DIM)]),
@@ -101,9 +101,14 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     Ok(Verdict::Success)
 }
 
+fn as_written(time: &str) -> Result<(Duration, String), humantime::DurationError> {
+    Ok((humantime::parse_duration(time)?, time.into()))
+}
+
 impl Tokens {
     fn new(costs: Costs, overhead: &[Entry]) -> Self {
-        let listings = overhead.iter().filter(|entry| entry.tool == "tools/list").count();
+        let listings =
+            overhead.iter().filter(|entry| entry.tool == ListKind::Tools.facts().method).count();
         let sent = tokens::of_bytes(overhead.iter().map(|entry| entry.bytes_out).sum());
         Self { saved: (listings * costs.catalog) as i64 - sent as i64, costs, listings, sent }
     }

@@ -91,7 +91,7 @@ fn usage_sets_what_was_sent_against_the_whole_catalog() {
     host.close();
     assert_transcript!(sandbox, ["usage"], @"
     exit 0
-    No calls in the last 7days.
+    No calls in the last 7d.
 
     CATEGORY    ~TOKENS
     filesystem    33290  ██████████████████████████████
