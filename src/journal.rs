@@ -124,7 +124,7 @@ impl<'a> Entry<'a> {
         Self {
             v: FORMAT_VERSION,
             at: now(),
-            host: caller.client.name().into(),
+            host: caller.client.name.as_str().into(),
             profile: caller.host.profile.as_deref().map(Cow::from),
             server: server.into(),
             tool: tool.into(),

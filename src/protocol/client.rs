@@ -12,6 +12,7 @@ pub struct Client {
     pub capabilities: Json,
     pub abilities: Abilities,
     pub info: Option<Json>,
+    pub name: String,
 }
 
 bitflags::bitflags! {
@@ -52,7 +53,8 @@ impl Client {
         ] {
             abilities.set(ability, found.is_some_and(Json::is_object));
         }
-        Self { version, capabilities, abilities, info }
+        let name = info.as_ref().and_then(|info| info.get("name")?.decode());
+        Self { version, capabilities, abilities, info, name: name.unwrap_or("unknown".into()) }
     }
 
     /// A client that can be asked nothing: the shell, or a host that skipped the handshake.
@@ -100,11 +102,6 @@ impl Client {
     /// What the server is told of its client: servers adapt to the host, not to the gateway.
     pub fn info_for_server(&self) -> Json {
         self.info.clone().unwrap_or_else(identity)
-    }
-
-    pub fn name(&self) -> String {
-        let name = self.info.as_ref().and_then(|info| info.get("name")?.decode());
-        name.unwrap_or_else(|| "unknown".into())
     }
 
     #[must_use]

@@ -75,7 +75,7 @@ async fn consult(
     let details = details
         .with("tool_input", params.get("arguments").cloned().unwrap_or(Json::EMPTY_OBJECT))
         .with("tool_use_id", caller.request_id.raw().trim_matches('"'))
-        .with("host", caller.client.name());
+        .with("host", &caller.client.name);
     let (session, tool) = (caller.host.id, Some((&*tool.source.server.name, &*tool.own_name)));
     Occasion { config, event, session, tool, sampler: can_sample.then_some(&sample as Sampler) }
         .run(details)

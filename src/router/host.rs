@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::{Gateway, guard};
 use crate::catalog::Catalog;
 use crate::config::hooks::HookEvent;
-use crate::protocol::{Abilities, Client, ListKind, LogLevel};
+use crate::protocol::{Abilities, Client, ListKind, LogLevel, Version};
 use crate::sync::Lock;
 use crate::upstream::{Owner, Question, Requester, Server, Subscription};
 use crate::wire::{
@@ -110,7 +110,7 @@ impl Host {
     }
 
     pub fn name(&self) -> String {
-        self.client().map_or_else(|| "unknown".into(), |client| client.name())
+        self.client().map_or_else(|| "unknown".into(), |client| client.name.clone())
     }
 
     fn session(&self) -> Option<u64> {
@@ -285,10 +285,8 @@ impl Caller {
     pub fn local(gateway: &Arc<Gateway>, profile: Option<Arc<str>>) -> Self {
         let (sink, _) = Outbox::new(Arc::default());
         let host = Host::new(gateway.clone(), HostKind::Sole, profile, sink.clone());
-        let client = Client {
-            info: Some(Object::new().with("name", "shell").with("version", "1").into()),
-            ..Client::plain()
-        };
+        let info = Object::new().with("name", "shell").with("version", "1");
+        let client = Client::new(Version::Nov2025, Json::EMPTY_OBJECT, Some(info.into()));
         Self {
             host,
             client: client.into(),

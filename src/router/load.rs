@@ -30,7 +30,7 @@ const UPTAKE_TIME: Duration = Duration::from_millis(250);
 pub(super) fn is_offered(caller: &Caller) -> bool {
     !caller.client.version.is_modern()
         && caller.host.kind != HostKind::Stateless
-        && RELISTING_HOSTS.contains(&&*caller.client.name())
+        && RELISTING_HOSTS.contains(&&*caller.client.name)
 }
 
 pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refusal> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use dashmap::DashMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -23,7 +24,7 @@ const FORGOTTEN_AFTER: Duration = Duration::from_hours(90 * 24);
 
 pub struct SchemaCache {
     folder: PathBuf,
-    memory: moka::sync::Cache<String, Arc<Record>>,
+    memory: DashMap<String, Arc<Record>>,
     /// Counts the changes that a host could notice.
     pub changes: watch::Sender<u64>,
     /// The servers of which some copy has listed otherwise than is cached. Usually there are none.
@@ -45,7 +46,7 @@ impl SchemaCache {
     pub fn new(cache_folder: &std::path::Path) -> Self {
         Self {
             folder: cache_folder.join(format!("schemas-v{FORMAT_VERSION}")),
-            memory: moka::sync::Cache::builder().build(),
+            memory: DashMap::with_shard_amount(2),
             changes: watch::Sender::new(0),
             diverged: Mutex::default(),
         }
@@ -53,10 +54,11 @@ impl SchemaCache {
 
     /// A file that is missing or cannot be understood reads as an empty record.
     pub fn get(&self, key: &str) -> Arc<Record> {
-        self.memory.get_with_by_ref(key, || {
+        let read = || {
             let bytes = fs::read(self.path(key)).unwrap_or_default();
             Arc::new(serde_json::from_slice(&bytes).unwrap_or_default())
-        })
+        };
+        self.memory.entry(key.into()).or_insert_with(read).clone()
     }
 
     /// Takes effect in memory even if the file cannot be written.
