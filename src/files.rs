@@ -44,6 +44,13 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
     Ok(Some(text.into_owned()))
 }
 
+/// The text of a file that is to be written back byte for byte, which only UTF-8 can be.
+pub fn read_utf8(path: &Path) -> Result<Option<String>> {
+    read(path)?.map(String::from_utf8).transpose().map_err(|_| {
+        Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
+    })
+}
+
 /// Reads state that the user would miss: one that cannot be understood is refused, and not
 /// replaced. `remedy` says what else can be done then.
 pub fn read_versioned<T: DeserializeOwned>(
@@ -106,6 +113,13 @@ pub fn lock(path: &Path) -> Result<fs::File> {
         file.lock().map(|()| file)
     };
     lock().map_err(|error| Problem::file("lock", &path, error))
+}
+
+/// The same, without holding up this process's other work.
+pub async fn lock_async(path: &Path) -> Result<fs::File> {
+    let owned = path.to_owned();
+    let locking = tokio::task::spawn_blocking(move || lock(&owned));
+    locking.await.map_err(|error| Problem::file("lock", path, error))?
 }
 
 /// 128 bits of SHA-256 over `parts`, in hex. Moving a boundary between parts changes it.

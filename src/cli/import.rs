@@ -125,7 +125,7 @@ fn stage_batch(
             server.rename_until(|name| !existing.contains_key(name));
             existing.insert(server.name.clone(), server.entry.clone().into());
             new.insert(server.name.clone(), server.entry.clone().into());
-            let place = locations.config.join(".env");
+            let place = locations.user_env();
             server.notes.extend(
                 (!moved.is_empty()).then(|| {
                     format!("its secrets go to {}: {}", place.display(), moved.join(", "))

@@ -47,7 +47,7 @@ impl Level {
 
 impl<'a> ConfigEditor<'a> {
     pub fn new(config: &'a Config) -> Result<Self> {
-        let variables = read_env_file(&env_file(&config.locations))?.unwrap_or_default();
+        let variables = read_env_file(&config.locations.user_env())?.unwrap_or_default();
         Ok(Self {
             config,
             files: BTreeMap::new(),
@@ -165,14 +165,14 @@ impl<'a> ConfigEditor<'a> {
         self.files
             .keys()
             .cloned()
-            .chain([env_file(locations), ignore_file(&locations.project)])
+            .chain([locations.user_env(), ignore_file(&locations.project)])
             .collect()
     }
 
     pub fn save(self) -> Result<()> {
         let locations = &self.config.locations;
         if !self.new_variables.is_empty() {
-            let path = env_file(locations);
+            let path = locations.user_env();
             let lines = dotenv::render(self.new_variables)
                 .map_err(|error| Problem::file("write", &path, error))?;
             append_lines(&path, &lines)?;
@@ -251,10 +251,6 @@ fn append_lines(path: &Path, lines: &str) -> Result<()> {
         files::replace
     };
     write(path, format!("{old}{joint}{}\n", lines.trim_end()).as_bytes())
-}
-
-fn env_file(locations: &Locations) -> PathBuf {
-    locations.config.join(".env")
 }
 
 fn ignore_file(project: &Path) -> PathBuf {

@@ -112,7 +112,7 @@ impl Expander<'_> {
         let hint = match self.variables.withheld.get(first) {
             Some(file) => format!("{} is not approved yet: run `gateway trust`.", file.display()),
             None => {
-                let file = self.variables.locations.config.join(".env");
+                let file = self.variables.locations.user_env();
                 format!(
                     "Set {pronoun} in the environment, or add `{first}=…` to {}.",
                     file.display()

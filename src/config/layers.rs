@@ -93,8 +93,7 @@ impl Layers {
                 said: Vec::new(),
             },
         };
-        let (user_env, project_env) =
-            (locations.config.join(".env"), locations.project.join(".env"));
+        let (user_env, project_env) = (locations.user_env(), locations.project.join(".env"));
         merger.add_variables(&user_env, Provenance::User);
         if project_env != user_env {
             merger.add_variables(&project_env, Provenance::Project);

@@ -72,6 +72,10 @@ impl Locations {
         self.config.join("config.json")
     }
 
+    pub fn user_env(&self) -> PathBuf {
+        self.config.join(".env")
+    }
+
     /// A path from a data file. `None` if it names a variable that is not set.
     pub fn expand(&self, path: &str) -> Option<PathBuf> {
         let desktop = etcetera::base_strategy::choose_native_strategy().ok()?;

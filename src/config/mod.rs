@@ -199,7 +199,7 @@ impl Config {
             None => [&[locations.user_config()][..], &Locations::project_files(&locations.project)]
                 .concat(),
         };
-        files.extend([&locations.config, &locations.project].map(|folder| folder.join(".env")));
+        files.extend([locations.user_env(), locations.project.join(".env")]);
         files.push(trust::Trust::path(locations));
         files.extend(self.servers.iter().flat_map(|server| server.files.clone()));
         files

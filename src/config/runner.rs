@@ -137,8 +137,7 @@ async fn provide_python_package(
                 format!("Run `pip install {}=={}`.", package.name, package.version),
             ));
         }
-        let lock_path = folder.clone();
-        let _lock = tokio::task::spawn_blocking(move || files::lock(&lock_path)).await;
+        let _lock = files::lock_async(&folder).await?;
         if !marker.exists() {
             let pinned = format!("{}=={}", package.name, package.version);
             let wanted: Vec<_> = ["-m", "pip", "install", "--quiet", &pinned]

@@ -81,10 +81,7 @@ pub fn each_text(value: &mut Value, label: &str, change: &mut impl FnMut(&str, &
 impl Editor {
     /// Opens a file, or an empty one if it does not exist. A broken one is refused.
     pub fn open(path: &Path) -> Result<Self> {
-        let original = files::read(path)?.map(String::from_utf8).transpose().map_err(|_| {
-            Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
-        })?;
-        Self::new(path, original)
+        Self::new(path, files::read_utf8(path)?)
     }
 
     pub fn new(path: &Path, original: Option<String>) -> Result<Self> {

@@ -50,13 +50,17 @@ impl Backup {
     ) -> Result<()> {
         for path in &paths {
             if self.files.iter().all(|saved| saved.path != *path) {
-                self.files.push(Saved { path: path.clone(), before: content(path)?, after: None });
+                self.files.push(Saved {
+                    path: path.clone(),
+                    before: files::read_utf8(path)?,
+                    after: None,
+                });
             }
         }
         self.write()?;
         let outcome = change();
         for saved in self.files.iter_mut().filter(|saved| paths.contains(&saved.path)) {
-            saved.after = content(&saved.path)?;
+            saved.after = files::read_utf8(&saved.path)?;
         }
         self.files.retain(|saved| saved.after != saved.before);
         outcome.and(if self.files.is_empty() { self.delete() } else { self.write() })
@@ -83,7 +87,7 @@ impl Backup {
     /// time, only `init`'s own edits are reversed.
     pub fn restore(&self) -> Result<Vec<&Path>> {
         for Saved { path, before, after } in self.files.iter().rev() {
-            let now = content(path)?;
+            let now = files::read_utf8(path)?;
             match before {
                 // With no `after`, `init` was cut short, and any change may be somebody else's.
                 _ if now == *before || after.is_none() => {}
@@ -150,13 +154,6 @@ fn reverse(
         Some(before) if now == after => editor.set(keys, before),
         _ => Ok(()),
     }
-}
-
-fn content(path: &Path) -> Result<Option<String>> {
-    let text = files::read(path)?.map(String::from_utf8).transpose();
-    text.map_err(|_| {
-        Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
-    })
 }
 
 fn folder(locations: &Locations) -> PathBuf {

@@ -59,7 +59,7 @@ impl Saved {
 
     /// Reads it for a change, which no other process or call can make until the lock is dropped.
     pub async fn lock(login: &Login) -> Result<(Self, File)> {
-        let lock = lock(login).await?;
+        let lock = files::lock_async(&login.file).await?;
         Ok((Self::read(login)?, lock))
     }
 
@@ -69,19 +69,13 @@ impl Saved {
 
     /// Says whether there was a login to forget.
     pub async fn delete(login: &Login) -> Result<bool> {
-        let _lock = lock(login).await?;
+        let _lock = files::lock_async(&login.file).await?;
         let had_login = Self::read(login).map_or(true, |saved| saved.grant.is_some());
         match std::fs::remove_file(&login.file) {
             Err(error) if had_login => Err(Problem::file("delete", &login.file, error)),
             _ => Ok(had_login),
         }
     }
-}
-
-async fn lock(login: &Login) -> Result<File> {
-    let path = login.file.clone();
-    let locking = tokio::task::spawn_blocking(move || files::lock(&path));
-    locking.await.map_err(|error| Problem::file("lock", &login.file, error))?
 }
 
 impl Grant {

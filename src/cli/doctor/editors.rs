@@ -34,7 +34,7 @@ pub fn repair(config: &Config) -> Result<Vec<Check>> {
             note(format!("the gateway's entry in {} is up to date", file.path.display()));
         }
     }
-    let secrets = locations.config.join(".env");
+    let secrets = locations.user_env();
     if platform::is_readable_by_others(&secrets) {
         files::make_private(&secrets)?;
         note(format!("only you can read {}", secrets.display()));

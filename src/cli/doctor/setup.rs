@@ -57,7 +57,7 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
     checks.extend(
         config.warnings.iter().map(|warning| Check::warned(Section::Config, "warning", warning)),
     );
-    let secrets = config.locations.config.join(".env");
+    let secrets = config.locations.user_env();
     let exposures = [
         (
             platform::is_readable_by_others(&secrets),
