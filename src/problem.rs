@@ -52,6 +52,21 @@ impl Problem {
         Self::new(Cause::Invalid, detail, hint)
     }
 
+    /// For a name that is none of `known`.
+    pub fn unknown(
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Self {
+        let known: Vec<_> = known.into_iter().collect();
+        let known: Vec<_> = known.iter().map(AsRef::as_ref).collect();
+        let hint = suggestion(name, known.iter().copied()).unwrap_or_else(|| match known.len() {
+            0 => "The config defines none.".into(),
+            _ => format!("Use one of: {}.", known.join(", ")),
+        });
+        Self::invalid(format!("no {what} is called `{name:.100}`"), hint)
+    }
+
     pub fn file(action: &str, path: &std::path::Path, error: impl fmt::Display) -> Self {
         let detail = format!("cannot {action} {}: {error}", path.display());
         Self::new(Cause::System, detail, "Check the path and its permissions.")

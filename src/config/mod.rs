@@ -232,12 +232,8 @@ impl Config {
     }
 
     pub fn check_profile(&self, name: Option<&str>) -> Result<()> {
-        let Some(name) = name.filter(|name| !self.profiles.contains_key(*name)) else {
-            return Ok(());
-        };
-        let hint = crate::problem::suggestion(name, self.profiles.keys().map(String::as_str));
-        let hint = hint.unwrap_or_else(|| "Define it under `profiles`.".into());
-        Err(Problem::invalid(format!("no profile is called `{name}`"), hint))
+        let unknown = name.filter(|name| !self.profiles.contains_key(*name));
+        unknown.map_or(Ok(()), |name| Err(Problem::unknown("profile", name, self.profiles.keys())))
     }
 
     pub fn enabled_servers(&self) -> impl Iterator<Item = &Arc<ServerConfig>> {

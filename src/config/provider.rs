@@ -7,7 +7,7 @@ use super::Secret;
 use super::expand::Expander;
 use super::orchestration::WorkerEntry;
 use crate::data::PROVIDERS;
-use crate::problem::{Problem, Result, suggestion};
+use crate::problem::{Problem, Result};
 
 /// How a run hands the built-in agent its [`Provider`] and its key, since it cannot read the config.
 pub const PROVIDER_VARIABLE: &str = "GATEWAY_AGENT_PROVIDER";
@@ -42,15 +42,9 @@ impl Provider {
         expander: &mut Expander,
     ) -> Result<(Self, Option<Secret>)> {
         let known = PROVIDERS.get(&name.to_lowercase()).ok_or_else(|| {
-            let names: Vec<_> = PROVIDERS.keys().map(String::as_str).collect();
-            let all = format!(
-                "Use one of: {}. For a compatible server, `openai` with its `baseUrl`.",
-                names.join(", ")
-            );
-            Problem::invalid(
-                format!("no provider is called `{name}`"),
-                suggestion(name, names).unwrap_or(all),
-            )
+            let mut problem = Problem::unknown("provider", name, PROVIDERS.keys());
+            problem.hint += " For a compatible server, `openai` with its `baseUrl`.";
+            problem
         })?;
         if entry.command.is_some() {
             return Err(Problem::invalid("it has both `provider` and `command`", "Keep one."));

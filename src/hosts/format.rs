@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::config::{Level, Locations};
 use crate::data::{Folder, parse_folder};
 use crate::editor::{self, Syntax};
-use crate::problem::{Problem, Result, suggestion};
+use crate::problem::{Problem, Result};
 
 pub static HOSTS: Folder<HostFormat> =
     LazyLock::new(|| parse_folder(&include_dir!("$CARGO_MANIFEST_DIR/exports")));
@@ -95,14 +95,7 @@ impl HostFormat {
         let name = name.to_lowercase();
         let found =
             HOSTS.get(&*name).or_else(|| HOSTS.values().find(|host| host.aliases.contains(&name)));
-        found.ok_or_else(|| {
-            let all =
-                || format!("Use one of: {}.", Vec::from_iter(HOSTS.keys().copied()).join(", "));
-            Problem::invalid(
-                format!("no host is called `{name}`"),
-                suggestion(&name, HOSTS.keys().copied()).unwrap_or_else(all),
-            )
-        })
+        found.ok_or_else(|| Problem::unknown("host", &name, HOSTS.keys()))
     }
 
     pub fn files(&'static self, locations: &Locations) -> impl Iterator<Item = HostFile> {

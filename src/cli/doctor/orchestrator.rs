@@ -100,15 +100,8 @@ fn language_check(settings: &Orchestration) -> Option<Check> {
         .flatten()
         .find(|it| !diagnostics::KNOWN.contains_key(it.as_str()))
     {
-        let hint = format!(
-            "Use one of: {}.",
-            Vec::from_iter(diagnostics::KNOWN.keys().copied()).join(", ")
-        );
-        return Some(Check::failed(
-            SECTION,
-            "diagnostics",
-            &Problem::invalid(format!("no language server is called `{name}`"), hint),
-        ));
+        let problem = Problem::unknown("language server", name, diagnostics::KNOWN.keys());
+        return Some(Check::failed(SECTION, "diagnostics", &problem));
     }
     let (installed, missing): (Vec<_>, Vec<_>) = diagnostics::chosen(settings)
         .partition(|(_, it)| search_path::find_installed(&it.command).is_some());
