@@ -1,4 +1,4 @@
-//! Running one of the user's shell commands, with bounds on its time and its output.
+//! Running a program or one of the user's shell commands, with bounds on its time and its output.
 
 use std::ffi::OsStr;
 use std::io;
@@ -47,6 +47,11 @@ pub async fn run(
     let output = group.finish(input, limit).await;
     group.is_released = output.exceeded.is_none();
     if group.is_released { Ok(output) } else { Err(output.describe_failure()) }
+}
+
+/// Runs a program with no input, and ends whatever it leaves running.
+pub async fn output_of(command: Command, limit: Duration) -> io::Result<Output> {
+    Ok(Group::spawn(command)?.finish(b"", limit).await)
 }
 
 impl Group {

@@ -1,8 +1,8 @@
 //! The `gateway` server, with which a host inspects the gateway. Its reports are the commands' own,
 //! so the two cannot disagree.
 
-use std::process::Stdio;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
 use serde_json::json;
@@ -10,6 +10,10 @@ use serde_json::json;
 use super::{Answer, Context, Service, text};
 use crate::config::BUILT_IN;
 use crate::router::Gateway;
+use crate::shell;
+
+/// `doctor` may have to install servers and index their tools.
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Name, description, whether it takes a server, and whether it is read-only.
 const TOOLS: [(&str, &str, bool, bool); 5] = [
@@ -57,22 +61,17 @@ impl Inspector {
     }
 
     async fn command(&self, args: &[&str]) -> Result<String, String> {
-        let output = self
-            .gateway()?
-            .config()
-            .locations
-            .own_command()
-            .args(args)
-            .env("NO_COLOR", "1")
-            .stdin(Stdio::null())
-            .kill_on_drop(true)
-            .output()
-            .await;
+        let mut command = self.gateway()?.config().locations.own_command();
+        command.args(args).env("NO_COLOR", "1");
+        let output = shell::output_of(command, COMMAND_TIMEOUT).await;
         let output = output.map_err(|error| error.to_string())?;
-        let text =
-            String::from_utf8_lossy(&[&*output.stdout, &output.stderr].concat()).into_owned();
-        // A report of failures is still a good report.
-        if output.status.success() || !output.stdout.is_empty() { Ok(text) } else { Err(text) }
+        let text = format!("{}{}", output.stdout, output.stderr);
+        match output.code {
+            None => Err(format!("The command {}", output.describe_failure())),
+            // A report of failures is still a good report.
+            Some(code) if code == 0 || !output.stdout.is_empty() => Ok(text),
+            Some(_) => Err(text),
+        }
     }
 
     async fn restart(&self, server: &str) -> Result<String, String> {

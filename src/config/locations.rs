@@ -78,9 +78,7 @@ impl Locations {
 
     /// A path from a data file. `None` if it names a variable that is not set.
     pub fn expand(&self, path: &str) -> Option<PathBuf> {
-        let desktop = etcetera::base_strategy::choose_native_strategy().ok()?;
-        let app_data =
-            if cfg!(target_os = "macos") { desktop.data_dir() } else { desktop.config_dir() };
+        let app_data = crate::platform::app_data()?;
         Some(self.project.join(self.expand_text(&path.replace("${appData}", app_data.to_str()?))?))
     }
 

@@ -2,15 +2,14 @@
 //! keeping it from installing anything if the user forbids that.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::{Locations, Program};
 use crate::data::{LAUNCHERS, Package};
-use crate::files;
 use crate::problem::{Cause, Problem, Result};
+use crate::{files, platform, shell};
 
 const INSTALL_TIMEOUT: Duration = Duration::from_mins(10);
 
@@ -113,8 +112,7 @@ async fn provide_python_package(
         .cache
         .join("python")
         .join(format!("{}-{}-{id:.8}", package.name, package.version));
-    let (scripts, marker) =
-        (folder.join(if cfg!(windows) { "Scripts" } else { "bin" }), folder.join("installed"));
+    let (scripts, marker) = (folder.join(platform::VENV_PROGRAMS), folder.join("installed"));
     if !marker.exists() {
         let probe = match &package.module {
             Some(module) => ["-c", HAS_MODULE, module],
@@ -156,23 +154,13 @@ async fn provide_python_package(
 
 async fn step(program: &Program, python: &Path, args: &[&str]) -> Result<()> {
     let mut command = tokio::process::Command::new(python);
-    command
-        .args(args)
-        .env_clear()
-        .envs(program.environment(python))
-        .current_dir(&program.cwd)
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let reason = match tokio::time::timeout(INSTALL_TIMEOUT, command.output()).await {
-        Ok(Ok(output)) if output.status.success() => return Ok(()),
-        Ok(Ok(output)) => String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-            .trim()
-            .lines()
-            .next_back()
-            .unwrap_or_default()
-            .into(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "it took too long".into(),
+    command.args(args).env_clear().envs(program.environment(python)).current_dir(&program.cwd);
+    let reason = match shell::output_of(command, INSTALL_TIMEOUT).await {
+        Ok(output) if output.code == Some(0) => return Ok(()),
+        Ok(output) if output.exceeded.is_some() => format!("it {}", output.describe_ending()),
+        // `venv` explains itself on stdout.
+        Ok(output) => (output.stdout + &output.stderr).trim().lines().last().unwrap_or("").into(),
+        Err(error) => error.to_string(),
     };
     Err(Problem::new(
         Cause::MissingProgram,

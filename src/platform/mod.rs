@@ -10,6 +10,7 @@ mod memory;
 mod os;
 
 pub use confine::run_confined;
+use etcetera::BaseStrategy;
 pub use helper::Helper;
 pub use memory::shed_memory;
 pub use os::*;
@@ -17,3 +18,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type Input = Box<dyn AsyncRead + Send + Unpin>;
 pub type Output = Box<dyn AsyncWrite + Send + Unpin>;
+
+/// Where desktop programs keep their settings.
+pub fn app_data() -> Option<std::path::PathBuf> {
+    let desktop = etcetera::base_strategy::choose_native_strategy().ok()?;
+    Some(if cfg!(target_os = "macos") { desktop.data_dir() } else { desktop.config_dir() })
+}

@@ -116,6 +116,9 @@ pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
     options.mode(0o600)
 }
 
+/// The folder of a Python environment that has its programs.
+pub const VENV_PROGRAMS: &str = "bin";
+
 /// A program and its options, to be followed by a script.
 pub const SHELL: &[&str] = &["/bin/sh", "-c"];
 

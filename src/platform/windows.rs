@@ -50,6 +50,8 @@ pub fn private(options: &mut OpenOptions) -> &mut OpenOptions {
     options
 }
 
+pub const VENV_PROGRAMS: &str = "Scripts";
+
 pub const SHELL: &[&str] = &["cmd", "/D", "/S", "/C"];
 
 pub fn shell(script: &str) -> tokio::process::Command {

@@ -176,3 +176,14 @@ fn no_secret_reaches_output_the_cache_or_another_site() {
     assert!(!seen.contains("MARKER"), "{seen}");
     assert!(other.entries("http").is_empty());
 }
+
+#[test]
+fn asking_a_runtime_its_version_leaves_nothing_running() {
+    let sandbox = Sandbox::new();
+    let script = "#!/bin/sh\n[ $# = 1 ] || exit\nsleep 600 &\necho $! > left\necho v1.2.3";
+    sandbox.write_program("home/node", script);
+    sandbox.servers(json!({"a": {"command": "~/node"}}));
+    assert_contains!(sandbox.check_of("node")["detail"], "1.2.3");
+    let left = sandbox.read("project/left").trim().parse().unwrap();
+    until("its end", || !is_alive(left));
+}

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -10,7 +9,7 @@ use futures_util::future::join_all;
 use super::check::{Check, Section};
 use crate::config::{self, Config, Program, Target};
 use crate::data::LAUNCHERS;
-use crate::oauth;
+use crate::{oauth, shell};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -74,18 +73,9 @@ pub fn credential_checks(config: &Config) -> Vec<Check> {
 
 async fn version(path: &Path, program: &Program) -> String {
     let mut command = tokio::process::Command::new(path);
-    command
-        .arg("--version")
-        .env_clear()
-        .envs(program.environment(path))
-        .current_dir(&program.cwd)
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let output =
-        tokio::time::timeout(VERSION_TIMEOUT, command.output()).await.ok().and_then(Result::ok);
-    let printed = output
-        .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
-        .unwrap_or_default();
+    command.arg("--version").env_clear().envs(program.environment(path)).current_dir(&program.cwd);
+    let output = shell::output_of(command, VERSION_TIMEOUT).await;
+    let printed = output.map(|output| output.stdout).unwrap_or_default();
     let mut words =
         printed.split_whitespace().map(|word| word.trim_start_matches('v').trim_end_matches(','));
     words
