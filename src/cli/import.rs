@@ -1,14 +1,14 @@
-//! `gateway import`, and the steps that `init` and `add` share with it.
+//! `gateway import`, and the description of a plan, which `init` shows too.
 
 use std::path::PathBuf;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{self, Config, ConfigEditor, Locations};
+use crate::config::{ConfigEditor, Locations};
 use crate::editor;
-use crate::hosts::import::{Imported, Plan, Skipped};
+use crate::hosts::import::{Imported, Plan, Skipped, discover, stage};
 use crate::hosts::{HostFile, HostFormat};
 use crate::problem::{Problem, Result};
 
@@ -64,76 +64,6 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         format!("{}{conclusion}", describe(&plan, locations))
     });
     Ok(Verdict::Success)
-}
-
-/// Reads every host's files, or one host's. A broken file costs only its own servers.
-pub fn discover(only: Option<&HostFormat>, config: &Config) -> Plan {
-    let (mut plan, locations) = (Plan::default(), &config.locations);
-    if !config.is_starter_set {
-        plan.served = config.enabled_servers().map(|server| server.name.clone()).collect();
-    }
-    for file in HostFile::all(locations)
-        .iter()
-        .filter(|file| only.is_none_or(|host| std::ptr::eq(host, file.host)))
-    {
-        match editor::read(&file.path) {
-            Ok(content) => plan.add_file(file, &content.unwrap_or_default(), locations),
-            Err(problem) => plan.skipped.push(Skipped {
-                name: file.host.title.clone(),
-                file: file.path.clone(),
-                reason: problem.detail,
-            }),
-        }
-    }
-    plan
-}
-
-/// Puts the plan's servers into the config, without their secrets and without replacing any.
-pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) -> Result<()> {
-    // An adjustment may add an entry, which the servers after it must see.
-    let go_together = |a: &Imported, b: &Imported| a.level == b.level && !a.origins.is_empty();
-    plan.servers.chunk_by_mut(go_together).try_for_each(|it| stage_batch(it, editor, locations))
-}
-
-/// New entries are written together, since each edit reads the whole file back.
-fn stage_batch(
-    servers: &mut [Imported],
-    editor: &mut ConfigEditor,
-    locations: &Locations,
-) -> Result<()> {
-    let level = servers[0].level;
-    let (mut existing, mut new) = (editor.entries(level)?, Map::new());
-    for server in servers {
-        let moved = editor.move_secrets(&server.name, &mut server.entry);
-        let is_alike = |entry: &Value| {
-            entry.as_object().is_some_and(|it| config::launches_alike(it, &server.entry))
-        };
-        if server.origins.is_empty() {
-            editor.put_all(level, std::mem::take(&mut new))?;
-            editor.restrict(level, &server.name, &server.entry)?;
-            if server.entry.contains_key("enabled") {
-                editor.switch(level, &server.name, false)?;
-            }
-        } else if let Some((name, _)) =
-            existing.iter().find(|(name, it)| name.starts_with(&server.name) && is_alike(it))
-        {
-            server.name = name.clone();
-            editor.put_all(level, std::mem::take(&mut new))?;
-            editor.restrict(level, name, &server.entry)?;
-            server.notes.push("it is already in the config".into());
-        } else {
-            server.rename_until(|name| !existing.contains_key(name));
-            existing.insert(server.name.clone(), server.entry.clone().into());
-            new.insert(server.name.clone(), server.entry.clone().into());
-            let place = locations.user_env();
-            server.notes.extend(
-                (!moved.is_empty()).then(|| {
-                    format!("its secrets go to {}: {}", place.display(), moved.join(", "))
-                }),
-            );
-        }
-    }
-    editor.put_all(level, new)
 }
 
 pub fn report(plan: &Plan) -> Value {

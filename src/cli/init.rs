@@ -14,7 +14,7 @@ use crate::config::{Config, ConfigEditor, Level, Locations};
 use crate::editor::Editor;
 use crate::embedding::ModelFiles;
 use crate::hosts::backup::Backup;
-use crate::hosts::import::{Imported, Plan};
+use crate::hosts::import::{Imported, Plan, discover, stage};
 use crate::hosts::{HostFile, Mount};
 use crate::problem::{Cause, Problem, Result};
 
@@ -40,9 +40,9 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
     let config = context.config_to_edit()?;
     let locations = &config.locations;
-    let (mut plan, mut editor) = (import::discover(None, &config), ConfigEditor::new(&config)?);
+    let (mut plan, mut editor) = (discover(None, &config), ConfigEditor::new(&config)?);
     plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
-    import::stage(&mut plan, &mut editor, locations)?;
+    stage(&mut plan, &mut editor, locations)?;
     let files = files_to_mount_in(&plan, locations)?;
     let short =
         |path: &PathBuf| output::inert(&output::shorten_paths(&path.to_string_lossy(), locations));
