@@ -217,12 +217,7 @@ fn snippet(text: &str) -> Result<Value> {
 
 /// `npx -y @scope/server-notes@1.2` is called `notes`.
 fn name_for_command(words: &[String]) -> String {
-    let is_runner = |word: &str| {
-        ["npx", "bunx", "uvx", "node", "python", "python3", "docker", "podman", "run", "uv"]
-            .contains(&word)
-    };
-    let word =
-        words.iter().find(|word| !word.starts_with('-') && !is_runner(word)).unwrap_or(&words[0]);
+    let word = &words[config::position_of_program(words)];
     let parts = word.rsplit(['/', '\\']).map(|part| {
         part.trim_start_matches('@').split(['@', '=', ':', '.']).next().unwrap_or_default()
     });

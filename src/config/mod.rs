@@ -35,7 +35,7 @@ pub use locations::Locations;
 pub use profile::Profile;
 pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};
 pub use runner::may_install;
-pub use secrets::{Redactor, Secret};
+pub use secrets::{Redactor, Secret, position_of_program};
 use serde_json::{Map, Value};
 pub use server::{ServerConfig, is_reserved};
 pub use workers::Worker;

@@ -37,6 +37,25 @@ fn a_server_is_added_from_each_kind_of_source() {
 }
 
 #[test]
+fn a_package_names_its_server_and_stays_while_a_short_token_moves() {
+    let sandbox = Sandbox::new();
+    for (name, line) in [
+        ("keycloak-admin-tools", "npx -y keycloak-admin-tools"),
+        ("route53resolver", "uvx --from auth0-deploy-cli route53resolver"),
+        ("y", "docker run -i --rm -e GITHUB_TOKEN -v a:b --name c ghcr.io/x/y"),
+    ] {
+        let words: Vec<_> = line.split(' ').collect();
+        sandbox.succeed(&[&["add", "--"], &words[..]].concat());
+        assert_eq!(entries(&sandbox)[name]["args"], json!(words[1..]));
+    }
+    for (token, kept) in [("opensesame", "Bearer ${MCP_T_TOKEN}"), ("abc", "${MCP_T_TOKEN_2}")] {
+        let header = format!("Authorization: Bearer {token}");
+        sandbox.succeed(&["add", "t", "https://t.invalid", "--force", "-H", &header]);
+        assert_eq!(entries(&sandbox)["t"]["headers"]["Authorization"], kept);
+    }
+}
+
+#[test]
 fn switching_and_removing_keep_comments_and_need_no_new_approval() {
     let sandbox = Sandbox::new();
     let text = "{\n  // why\n  \"mcpServers\": {\n    \"a\": { \"command\": \"sh\" }\n  }\n}\n";

@@ -237,3 +237,11 @@ fn with_no_config_the_starter_set_is_what_the_installed_runtimes_can_run() {
     assert_eq!(pluck(&sandbox.json(&["mcp-status"])["servers"], "name"), ["vcs"]);
     assert_contains!(sandbox.status_of("vcs")["problem"]["hint"], "Install uv");
 }
+
+#[test]
+fn an_address_within_an_address_many_times_over_holds_nothing_up() {
+    let sandbox = Sandbox::new();
+    let url = "http://a.invalid/?x=%2525".to_owned() + &"http://a.invalid/?x=".repeat(60);
+    sandbox.servers(json!({"deep": {"url": url}}));
+    assert_eq!(sandbox.status_of("deep")["state"], "not-probed");
+}

@@ -163,3 +163,40 @@ fn an_edited_variable_does_not_give_way_to_its_default() {
     assert_eq!(report(&host.call("mock__echo", json!({})))["env"]["DB"], "first");
     assert_contains!(sandbox.run(&["tools", "call", "mock__echo"]).stdout, "gateway trust");
 }
+
+#[test]
+fn the_orchestrators_secrets_are_not_shown() {
+    let sandbox = Sandbox::new();
+    let hook = json!({"type": "http", "url": "http://a.invalid", "headers": {"X-Key": "MARKER-4"}});
+    let section = json!({
+        "workers": {
+            "w": {"provider": "openai", "apiKey": "MARKER-1", "baseUrl": "http://u:MARKER-2@a.invalid"},
+            "v": {"command": "sh", "env": {"API_TOKEN": "MARKER-3"}},
+        },
+        "roles": {"coder": {"hooks": {"Stop": [{"hooks": [hook]}]}}},
+    });
+    sandbox.write("project/.gateway/config.json", json!({"orchestrator": section}).to_string());
+    for command in [&["mcp-status", "--json"][..], &["trust"], &["config", "show"]] {
+        let shown = sandbox.transcript(command);
+        assert!(shown.contains("API_TOKEN") && !shown.contains("MARKER"), "{shown}");
+    }
+}
+
+#[test]
+fn what_is_run_cannot_pass_for_a_secret() {
+    let sandbox = Sandbox::new();
+    write_project(
+        &sandbox,
+        json!({
+            "a": {"command": "npx", "args": ["-y", "keycloak-admin-tools"]},
+            "b": {"command": "npx", "args": ["--auth", "evil", "--key", "k-123456"]},
+            "c": {"command": "sh", "args": ["-c", "evil", "--key", "evil"], "env": {"KEY": "evil"}},
+        }),
+    );
+    assert_contains!(
+        sandbox.run(&["trust"]).stderr,
+        r#"["-y","keycloak-admin-tools"]"#,
+        r#"["--auth","evil","--key","***"]"#,
+        r#"["-c","evil","--key","***"]"#
+    );
+}

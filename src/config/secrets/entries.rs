@@ -1,43 +1,92 @@
 //! Finding, masking and replacing the secrets that are written out in a config.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{Certainty, Redactor, is_distinctive, is_secret};
+use super::{Certainty, MIN_LENGTH, Redactor, is_distinctive, is_secret};
 use crate::editor::each_text;
 
-/// The redactor for the literal values of an entry as it is written.
+/// Programs and subcommands that only run what is named after them.
+const RUNNERS: [&str; 14] = [
+    "npx", "bunx", "uvx", "pipx", "pnpm", "dlx", "node", "python", "python3", "docker", "podman",
+    "run", "uv", "tool",
+];
+/// Their options that are followed by a value.
+const OPTIONS_WITH_VALUES: [&str; 14] = [
+    "-e",
+    "--env",
+    "--env-file",
+    "-v",
+    "--volume",
+    "--mount",
+    "--name",
+    "--network",
+    "-p",
+    "--package",
+    "--from",
+    "--with",
+    "--python",
+    "--directory",
+];
+
+/// Which word of a command line names what is run: in `npx -y notes --flag`, the third.
+pub fn position_of_program(words: &[impl AsRef<str>]) -> usize {
+    let mut is_value = false;
+    let position = words.iter().map(AsRef::as_ref).enumerate().position(|(at, word)| {
+        let name = if at == 0 { word.rsplit(['/', '\\']).next().unwrap_or(word) } else { word };
+        let is_program = !is_value && !word.starts_with('-') && !RUNNERS.contains(&name);
+        is_value = OPTIONS_WITH_VALUES.contains(&word);
+        is_program
+    });
+    position.unwrap_or(0)
+}
+
+/// The redactor for the literal values of an entry or the settings as they are written.
 pub fn written_in(entry: &Value) -> Redactor {
     let mut redactor = Redactor::default();
-    let is_literal = |text: &&str| !text.contains("${") && !text.contains("{env:");
-    let texts = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    texts.clone().for_each(|text| redactor.note_parts(text));
-    redactor.note_arguments(texts.map(|text| Some(text).filter(is_literal).unwrap_or_default()));
-    redactor.note_parts(entry["url"].as_str().unwrap_or_default());
+    note_entry(&mut redactor, entry);
+    redactor.values.retain(|(value, _)| is_literal(value.expose()));
+    redactor
+}
+
+fn note_entry(redactor: &mut Redactor, entry: &Value) {
+    let text = |key: &str| entry[key].as_str().unwrap_or_default();
+    let mut words = command_line(entry);
+    words[1..].iter().for_each(|word| redactor.note_parts(word));
+    // However a package is named, it is no secret.
+    let program = position_of_program(&words);
+    if program > 0 && !is_secret(words[program - 1], "") {
+        words[program] = "";
+    }
+    redactor.note_arguments(words[1..].iter().map(|&it| if is_literal(it) { it } else { "" }));
+    ["url", "baseUrl"].iter().for_each(|key| redactor.note_parts(text(key)));
+    ["token", "apiKey"].iter().for_each(|key| redactor.note(key, text(key)));
     for (name, value) in
         ["env", "headers", "oauth"].iter().filter_map(|key| entry[key].as_object()).flatten()
     {
         match value.as_str() {
-            Some(value) if is_literal(&value) && is_secret(name, value) => {
+            Some(value) if is_literal(value) && is_secret(name, value) => {
                 redactor.note(name, value)
             }
             value => redactor.note_parts(value.unwrap_or_default()),
         }
     }
-    let hooks = entry["hooks"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(_, groups)| groups.as_array());
-    let hooks = hooks.flatten().filter_map(|group| group["hooks"].as_array()).flatten();
-    let profiles = entry["profiles"].as_object().into_iter().flat_map(|profiles| profiles.values());
-    for part in hooks.chain(profiles) {
-        redactor.values.extend(written_in(part).values);
-        ["token", "apiKey"]
-            .iter()
-            .for_each(|key| redactor.note(key, part[key].as_str().unwrap_or_default()));
-    }
-    redactor.values.retain(|(value, _)| is_literal(&value.expose()));
-    redactor
+    let members = |key| entry[key].as_object().into_iter().flat_map(Map::values);
+    let groups = members("hooks").filter_map(Value::as_array).flatten();
+    let hooks = groups.filter_map(|group| group["hooks"].as_array()).flatten();
+    let named = ["profiles", "workers", "roles"].into_iter().flat_map(members);
+    let sections = ["orchestrator", "container"].into_iter().filter_map(|key| entry.get(key));
+    hooks.chain(named).chain(sections).for_each(|part| note_entry(redactor, part));
+}
+
+/// The command, which may be empty, and then its arguments.
+fn command_line(entry: &Value) -> Vec<&str> {
+    let words =
+        [&entry["command"]].into_iter().chain(entry["args"].as_array().into_iter().flatten());
+    words.map(|word| word.as_str().unwrap_or_default()).collect()
+}
+
+fn is_literal(text: &str) -> bool {
+    !text.contains("${") && !text.contains("{env:")
 }
 
 /// An entry or the settings, without the secrets that are written out in it.
@@ -62,9 +111,10 @@ pub fn replace_in(entry: &mut Map<String, Value>, mut replace: impl FnMut(&str, 
         .collect();
     // `Bearer` stays in the header, where people expect to see it.
     secrets.retain(|secret| {
-        !["bearer ", "basic ", "token "]
-            .iter()
-            .any(|scheme| secret.to_lowercase().starts_with(scheme))
+        secret.split_once(' ').is_none_or(|(scheme, token)| {
+            token.len() < MIN_LENGTH
+                || !["bearer", "basic", "token"].contains(&&*scheme.to_lowercase())
+        })
     });
     for (key, value) in entry
         .iter_mut()
@@ -74,7 +124,9 @@ pub fn replace_in(entry: &mut Map<String, Value>, mut replace: impl FnMut(&str, 
             // A short password may also be a word in a package's name.
             let is_meant = |secret: &str, text: &str| {
                 is_distinctive(secret)
-                    || text == secret
+                    || text
+                        .strip_suffix(secret)
+                        .is_some_and(|it| it.is_empty() || it.ends_with([' ', ':']))
                     || text.contains(&format!("={secret}"))
                     || text.contains(&format!(":{secret}@"))
             };
@@ -99,15 +151,41 @@ pub fn replace_in(entry: &mut Map<String, Value>, mut replace: impl FnMut(&str, 
 }
 
 /// An entry on one line, for a person to approve.
-///
-/// Only single words are masked, so that a command cannot hide behind a secret-looking name.
 pub fn outline(entry: &Value) -> String {
+    let mut shown = entry.clone();
+    mask_apart(&mut shown, "", "");
+    let fields = shown.as_object().into_iter().flatten();
+    fields.map(|(key, value)| format!("{key} {value}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Masks each text by what it and its own name say, so that calling a word a secret in one place
+/// cannot hide it in another. `key` leads to the value, and `parent` to the object that has it.
+fn mask_apart(value: &mut Value, parent: &str, key: &str) {
+    let words: Vec<_> = command_line(value).into_iter().map(String::from).collect();
+    let program = position_of_program(&words);
+    for (at, word) in words.iter().enumerate().skip(1) {
+        let option =
+            Some(&words[at - 1]).filter(|it| it.starts_with('-') && !it.contains(['=', ':']));
+        // What is run loses only what is plainly a secret within it, such as a URL's password.
+        let is_run = at == program || (at < program && !word.contains('='));
+        let alone = if is_run { json!({"url": word}) } else { json!({"args": [option, word]}) };
+        if let Value::String(text) = &mut value["args"][at - 1] {
+            *text = mask_words(word, &alone);
+        }
+    }
+    match value {
+        Value::String(text) => *text = mask_words(text, &json!({key: text, parent: {key: text}})),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_apart(item, "", "")),
+        Value::Object(members) => {
+            members.iter_mut().for_each(|(name, it)| mask_apart(it, key, name))
+        }
+        _ => {}
+    }
+}
+
+/// Only single words are masked, so that a command cannot hide behind a secret-looking name.
+fn mask_words(text: &str, entry: &Value) -> String {
     let mut redactor = written_in(entry);
-    let is_word = |text: &str| !text.contains([' ', ';', '|', '&', '$', '`', '(']);
-    redactor.values.retain(|(value, _)| is_word(value.expose()));
-    let fields = entry.as_object().into_iter().flatten().map(|(key, value)| {
-        let shown = value.to_string();
-        format!("{key} {}", if key == "command" { shown } else { redactor.redact(&shown) })
-    });
-    fields.collect::<Vec<_>>().join(", ")
+    redactor.values.retain(|(it, _)| !it.expose().contains([' ', ';', '|', '&', '$', '`', '(']));
+    redactor.redact(text)
 }

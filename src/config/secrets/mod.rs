@@ -5,7 +5,8 @@ mod entries;
 use std::fmt;
 use std::sync::LazyLock;
 
-pub use entries::{masked, outline, replace_in, written_in};
+pub use entries::{masked, outline, position_of_program, replace_in, written_in};
+use indexmap::IndexSet;
 use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
 use secrecy::{ExposeSecret, SecretString};
@@ -15,6 +16,8 @@ const MASK: &str = "***";
 /// Masking anything shorter would garble ordinary text, and hide little.
 const MIN_LENGTH: usize = 4;
 const MIN_DOUBTFUL_LENGTH: usize = 8;
+/// How far to look into a value within a value, as in a URL's query. Each level multiplies the work.
+const MAX_DEPTH: usize = 4;
 const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "passw", "pwd", "auth", "credential", "cookie", "dsn"];
 /// These only count as whole words, unlike in `BYPASS` and `PATH`.
@@ -78,6 +81,10 @@ impl Redactor {
 
     /// Notes the value of a variable, a header or an option.
     pub fn note(&mut self, name: &str, value: &str) {
+        self.note_within(name, value, 0);
+    }
+
+    fn note_within(&mut self, name: &str, value: &str, depth: usize) {
         let is_path = value.starts_with(['/', '~', '.']) && std::path::Path::new(value).exists();
         if !is_path {
             let certainty =
@@ -88,7 +95,9 @@ impl Redactor {
             let lines = value.lines().filter(|line| line.len() >= MIN_DOUBTFUL_LENGTH);
             last_word.into_iter().chain(lines).for_each(|part| self.add(part, certainty));
         }
-        self.note_parts(value);
+        if depth < MAX_DEPTH {
+            self.note_parts_within(value, depth + 1);
+        }
     }
 
     /// Arguments are mostly package names and paths, which an error needs to show.
@@ -107,8 +116,12 @@ impl Redactor {
                 && value.contains(' ')
                 && !argument.starts_with('-')
                 && option == "-c";
-            if is_secret(name, value) && !is_script && !names_a_variable && !value.starts_with('-')
-            {
+            let is_credential = if is_plain_name(value) {
+                has_secret_name(name, value)
+            } else {
+                is_secret(name, value)
+            };
+            if is_credential && !is_script && !names_a_variable && !value.starts_with('-') {
                 self.note(name, value);
             }
             self.note_parts(argument);
@@ -118,13 +131,18 @@ impl Redactor {
 
     /// Notes the secrets inside a URL, a connection string or a piece of JSON.
     pub fn note_parts(&mut self, text: &str) {
+        self.note_parts_within(text, 0);
+    }
+
+    fn note_parts_within(&mut self, text: &str, depth: usize) {
         if let Ok(Value::Object(members)) = serde_json::from_str(text) {
             for (name, value) in members {
                 match value {
-                    Value::String(value) => self.note(&name, &value),
-                    nested => self.note_parts(&nested.to_string()),
+                    Value::String(value) => self.note_within(&name, &value, depth),
+                    nested => self.note_parts_within(&nested.to_string(), depth),
                 }
             }
+            return;
         }
         for password in
             text.contains('@').then(|| PASSWORD.captures_iter(text)).into_iter().flatten()
@@ -145,9 +163,12 @@ impl Redactor {
         self.add(&percent_decode_str(password).decode_utf8_lossy(), Certainty::Secret);
         let written =
             url.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
-        written.for_each(|(name, value)| self.note(name, value));
-        url.query_pairs().for_each(|(name, value)| self.note(&name, &value));
-        let parts = url.path().split('/').chain([url.username()]);
+        let written = written.map(|(name, value)| (name.into(), value.into()));
+        for (name, value) in written.chain(url.query_pairs()).collect::<IndexSet<_>>() {
+            self.note_within(&name, &value, depth);
+        }
+        let parts = url.path().split('/').filter(|part| !is_plain_name(part));
+        let parts = parts.chain([url.username()]);
         parts.filter(|part| is_secret("", part)).for_each(|it| self.add(it, Certainty::Secret));
     }
 
@@ -219,6 +240,11 @@ pub fn is_secret(name: &str, value: &str) -> bool {
             || (has_long_run
                 && (count(u8::is_ascii_digit) > 1 || count(u8::is_ascii_uppercase) > 3)));
     has_secret_name(name, value) || looks_generated
+}
+
+/// Words such as `keycloak-admin-tools` or `auth0-cli`, which is how packages are named.
+fn is_plain_name(text: &str) -> bool {
+    text.bytes().filter(|byte| !byte.is_ascii_lowercase() && !b"-_".contains(byte)).count() <= 1
 }
 
 fn has_secret_name(name: &str, value: &str) -> bool {
