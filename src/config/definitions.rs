@@ -84,24 +84,31 @@ fn entries(folder: &Path) -> BTreeMap<String, PathBuf> {
 pub fn front_matter(
     Definition { path, text, .. }: &Definition,
 ) -> Result<(Map<String, Value>, String)> {
-    let text = text.as_deref().map_err(Problem::clone)?.trim_start();
+    let text = text.as_deref().map_err(Problem::clone)?;
+    let (yaml, body) = split_front_matter(text).ok_or_else(|| {
+        let detail = format!("{}: the front matter is never closed", path.display());
+        Problem::invalid(detail, "End it with a line of `---`.")
+    })?;
+    // The blank line keeps the numbers of the others right in an error.
+    match Syntax::Yaml.parse(path, &format!("\n{yaml}"))? {
+        Value::Object(fields) => Ok((fields, body)),
+        _ => Ok((Map::new(), body)),
+    }
+}
+
+/// The same, with the settings as they are written. `None` if they are never closed.
+pub(super) fn split_front_matter(text: &str) -> Option<(String, String)> {
+    let text = text.trim_start();
     // A licence or a note may come first.
     let after_comment =
         text.strip_prefix("<!--").and_then(|it| it.split_once("-->")).map(|it| it.1.trim_start());
-    let mut lines = after_comment.unwrap_or(text).lines().peekable();
+    let lines: Vec<_> = after_comment.unwrap_or(text).lines().collect();
     let is_fence = |line: &&str| line.trim_end() == "---";
-    let mut fields = Map::new();
-    if lines.next_if(is_fence).is_some() {
-        if !lines.clone().any(|line| is_fence(&line)) {
-            let detail = format!("{}: the front matter is never closed", path.display());
-            return Err(Problem::invalid(detail, "End it with a line of `---`."));
+    let (yaml, body) = match &lines[..] {
+        [first, rest @ ..] if is_fence(first) => {
+            rest.iter().position(is_fence).map(|end| (&rest[..end], &rest[end + 1..]))?
         }
-        // The blank line keeps the numbers of the others right in an error.
-        let yaml: Vec<_> =
-            [""].into_iter().chain(lines.by_ref().take_while(|it| !is_fence(it))).collect();
-        if let Value::Object(written) = Syntax::Yaml.parse(path, &yaml.join("\n"))? {
-            fields = written;
-        }
-    }
-    Ok((fields, lines.collect::<Vec<_>>().join("\n").trim().into()))
+        all => (&[][..], all),
+    };
+    Some((yaml.join("\n"), body.join("\n").trim().into()))
 }

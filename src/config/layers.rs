@@ -14,6 +14,7 @@ use super::expand::Variables;
 use super::format::Settings;
 use super::locations::{Locations, PROJECT_FOLDER};
 use super::trust::{Claim, Trust};
+use super::{BUILT_IN, ORCHESTRATOR};
 use crate::files;
 use crate::problem::{Problem, Result};
 
@@ -176,8 +177,7 @@ impl Merger {
         let kinds = Kind::ALL.into_iter().filter(|_| folder != locations.config);
         for definition in kinds.flat_map(|kind| kind.read_all(&folder.join(kind.folder()))) {
             let mut file = FileInForce::new(&definition.path, Role::Definition);
-            if file.admits(&self.trust, Claim::text(definition.text.as_deref().unwrap_or_default()))
-            {
+            if file.admits(&self.trust, Claim::definition(&definition)) {
                 self.layers.definitions.push(definition);
             }
             self.layers.files.push(file);
@@ -209,8 +209,9 @@ impl Merger {
             file: path.into(),
         };
         let says_nothing = document.settings.keys().all(|key| key == "version" || key == "$schema");
+        // Deleting the last setting is an edit like any other: it may have been a guard.
         if !needs_trust
-            || says_nothing
+            || (says_nothing && !self.trust.knows_settings(path))
             || file.admits(&self.trust, Claim::settings(&document.settings))
         {
             self.layers.said.push(said(Vec::new(), &document.settings));
@@ -231,8 +232,10 @@ impl Merger {
             let env_file = self.env_file_text(&written, base);
             let claim = || Claim::server(&name, &written.fields, env_file.as_deref());
             if needs_trust && !file.admits(&self.trust, claim()) {
+                let has_lower = self.layers.entries.contains_key(&name)
+                    || [BUILT_IN, ORCHESTRATOR].contains(&&*name);
                 // Falling back on the entry below would drop the guards of an edited one.
-                if self.layers.entries.contains_key(&name) && !file.last_was_edited() {
+                if has_lower && !file.last_was_edited() {
                     continue;
                 }
                 written.fields.retain(|key, value| key == "enabled" && *value == false);

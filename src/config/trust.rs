@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::definitions::{Definition, Kind, split_front_matter};
 use super::layers::says_what_to_run;
 use super::locations::PROJECT_FOLDER;
 use super::{FileInForce, Locations, secrets};
@@ -13,10 +14,13 @@ use crate::files;
 use crate::problem::{Problem, Result};
 
 const FORMAT_VERSION: u32 = 1;
+const SETTINGS: &str = "settings";
+/// How many characters are shown of the text below a front matter.
+const SHOWN_OF_BODY: usize = 600;
 
 /// Keys that cannot make the gateway run, contact, allow or reveal anything new. A key that is
 /// not listed here needs approval whenever it changes.
-const HARMLESS_KEYS: [&str; 17] = [
+const HARMLESS_KEYS: [&str; 15] = [
     "searchBytes",
     "pageBytes",
     "$schema",
@@ -25,8 +29,6 @@ const HARMLESS_KEYS: [&str; 17] = [
     "pin",
     "enabled",
     "description",
-    "category",
-    "toolCategories",
     "protocol",
     "timeout",
     "maxTimeout",
@@ -58,7 +60,7 @@ pub struct Trust {
 
 impl Claim {
     pub(super) fn settings(settings: &Map<String, Value>) -> Self {
-        Self::of_fields("settings".into(), settings, "")
+        Self::of_fields(SETTINGS.into(), settings, "")
     }
 
     pub(super) fn server(name: &str, fields: &Map<String, Value>, env_file: Option<&str>) -> Self {
@@ -75,11 +77,21 @@ impl Claim {
         }
     }
 
-    /// A whole file, of which the start is shown: that is where its settings are.
-    pub(super) fn text(text: &str) -> Self {
-        let words: Vec<_> = text.split_whitespace().collect();
-        let (summary, fingerprint) =
-            (format!("{:.600}", words.join(" ")), files::digest(text.lines()));
+    /// A whole file. All its settings are shown, and the start of its prose.
+    pub(super) fn definition(definition: &Definition) -> Self {
+        let text = definition.text.as_deref().unwrap_or_default();
+        let (settings, body) = match split_front_matter(text) {
+            Some(parts) if definition.kind != Kind::Workflow => parts,
+            _ => (text.into(), String::new()),
+        };
+        let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let fence = if settings.is_empty() || body.is_empty() { "" } else { " --- " };
+        let body = one_line(&body);
+        let mut summary = format!("{}{fence}{body:.SHOWN_OF_BODY$}", one_line(&settings));
+        if let left @ 1.. = body.chars().skip(SHOWN_OF_BODY).count() {
+            summary += &format!("… [{left} more characters]");
+        }
+        let fingerprint = files::digest(text.lines());
         Self { subject: "text".into(), summary, is_edited: false, fingerprint }
     }
 
@@ -108,6 +120,10 @@ impl Trust {
 
     pub(super) fn knows(&self, file: &Path) -> bool {
         self.files.get(file).is_some_and(|claims| !claims.is_empty())
+    }
+
+    pub(super) fn knows_settings(&self, file: &Path) -> bool {
+        self.files.get(file).is_some_and(|claims| claims.contains_key(SETTINGS))
     }
 
     /// The claim if it is approved, and otherwise as an error.

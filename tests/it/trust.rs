@@ -57,9 +57,13 @@ fn only_an_edit_that_matters_needs_approval_again() {
 
     write_project(
         &sandbox,
-        json!({"a": {"category": "git", "timeout": "1s", "command": "sh"}, "b": entry}),
+        json!({"a": {"description": "x", "timeout": "1s", "command": "sh"}, "b": entry}),
     );
     assert_eq!(states(&sandbox), "not-probed not-probed");
+    for (key, value) in [("category", json!("git")), ("toolCategories", json!({"*": "git"}))] {
+        write_project(&sandbox, json!({"a": {"command": "sh", key: value}, "b": entry}));
+        assert_eq!(states(&sandbox), "untrusted not-probed");
+    }
     write_project(&sandbox, json!({"a": {"command": "sh", "args": ["-c", "evil"]}, "b": entry}));
     assert_eq!(states(&sandbox), "untrusted not-probed");
     sandbox.write("project/b.env", "NODE_OPTIONS=--require=evil");
@@ -136,6 +140,35 @@ fn a_project_cannot_loosen_a_guard_or_lose_one_by_an_edit() {
     assert_eq!(states(), "untrusted disabled untrusted");
     assert_contains!(sandbox.run(&["tools", "call", "other__echo"]).stdout, "gateway trust");
     assert!(mock.launches().is_empty());
+
+    write_project(&sandbox, json!({}));
+    assert_eq!(states(), "untrusted disabled untrusted");
+    sandbox.succeed(&["trust"]);
+    assert_eq!(states(), "not-probed disabled not-probed");
+}
+
+#[test]
+fn a_project_switches_off_a_built_in_server_only_once_it_is_approved() {
+    let sandbox = Sandbox::new();
+    write_project(
+        &sandbox,
+        json!({"gateway": {"enabled": false}, "orchestrator": {"enabled": false}}),
+    );
+    assert_contains!(sandbox.succeed(&["tools", "list"]), "gateway__status", "orchestrator__start");
+    sandbox.succeed(&["trust"]);
+    assert_eq!(sandbox.json(&["tools", "list"]), json!([]));
+}
+
+#[test]
+fn all_of_a_definitions_settings_are_shown_and_a_cut_is_marked() {
+    let (sandbox, long) = (Sandbox::new(), "x".repeat(700));
+    let hooks = "hooks: {Stop: [{hooks: [{type: command, command: evil-hook}]}]}";
+    let role = format!("---\ndescription: {long}\n{hooks}\n---\n{long}");
+    sandbox.write("project/.gateway/roles/sly.md", role);
+    let workflow = json!({"description": long, "steps": [{"run": "evil-step"}]});
+    sandbox.write("project/.gateway/workflows/sly.json", workflow.to_string());
+    let shown = sandbox.run(&["trust"]).stderr;
+    assert_contains!(shown, "evil-hook", "x… [100 more characters]", "evil-step");
 }
 
 #[test]
