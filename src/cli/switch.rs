@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::output::{self, BOLD, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{BUILT_IN, ConfigEditor, Level, ORCHESTRATOR};
+use crate::config::{BUILT_IN, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
 use crate::data::SERVERS;
 use crate::problem::{Problem, Result};
 
@@ -43,22 +43,27 @@ pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
             .into_iter()
             .filter(|it| args.level.chosen().is_none_or(|chosen| chosen == *it))
         {
-            holders.extend(editor.entries(level)?.contains_key(name).then_some(level));
-        }
-        let level = holders.first().copied().unwrap_or(args.level.or_default(&config));
-        match action {
-            Action::Remove if holders.is_empty() => {
-                return Err(Problem::invalid(
-                    format!("`{name}` is not in that file"),
-                    "`gateway config show` says where it is.",
-                ));
+            let Some(entry) = editor.entries(level)?.remove(name) else { continue };
+            holders.push(level);
+            if action == Action::Remove {
+                editor.remove(level, name)?;
             }
-            Action::Remove => holders.iter().try_for_each(|&level| editor.remove(level, name))?,
-            Action::Enable | Action::Disable => {
-                editor.switch(level, name, action == Action::Enable)?
+            // Below an entry that says what to run, the same name is another server.
+            if action != Action::Remove || entry.as_object().is_some_and(says_what_to_run) {
+                break;
             }
         }
-        changed.push((name, level.file(&config.locations).to_string_lossy().into_owned()));
+        if action != Action::Remove {
+            holders.resize(1, args.level.or_default(&config));
+            editor.switch(holders[0], name, action == Action::Enable)?;
+        } else if holders.is_empty() {
+            return Err(Problem::invalid(
+                format!("`{name}` is not in that file"),
+                "`gateway config show` says where it is.",
+            ));
+        }
+        let files = holders.iter().map(|level| level.file(&config.locations));
+        changed.extend(files.map(|file| (name, file.to_string_lossy().into_owned())));
     }
     editor.save()?;
     context.after_edit();

@@ -120,13 +120,13 @@ impl Layers {
             in_force.retain(|lower| !(is_whole && lower.keys.starts_with(&keys)));
             let masked = super::secrets::masked(&value);
             for (key, value) in masked.as_object().into_iter().flatten() {
-                let members = value.as_object().filter(|_| key != "hooks").map(|members| {
-                    members.iter().map(|(name, it)| (vec![key, name], it)).collect()
-                });
-                for (more, value) in members.unwrap_or_else(|| vec![(vec![key], value)]) {
-                    let keys: Vec<_> = keys.iter().chain(more).cloned().collect();
+                let mut rows = Vec::new();
+                merged_parts(vec![key.clone()], value, &mut rows);
+                for (more, value) in rows {
+                    let adds_up = matches!(key.as_str(), "hooks" | "denyTools");
+                    let keys = [keys.clone(), more].concat();
                     in_force.retain(|lower| {
-                        lower.keys != keys || matches!(key.as_str(), "hooks" | "denyTools")
+                        adds_up || !(lower.keys.starts_with(&keys) || keys.starts_with(&lower.keys))
                     });
                     in_force.push(Setting {
                         keys,
@@ -138,6 +138,26 @@ impl Layers {
             }
         }
         in_force
+    }
+}
+
+/// Takes a value apart as far as layers merge it key by key.
+fn merged_parts<'a>(
+    keys: Vec<String>,
+    value: &'a Value,
+    parts: &mut Vec<(Vec<String>, &'a Value)>,
+) {
+    let is_merged = match &keys[..] {
+        [key] => key != "hooks",
+        [key, _] => key == ORCHESTRATOR,
+        [_, section, _] => section == "roles",
+        _ => false,
+    };
+    match value.as_object().filter(|_| is_merged) {
+        Some(members) => members.iter().for_each(|(name, member)| {
+            merged_parts([keys.clone(), vec![name.clone()]].concat(), member, parts)
+        }),
+        None => parts.push((keys, value)),
     }
 }
 

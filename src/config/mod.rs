@@ -30,7 +30,7 @@ pub use edit::{ConfigEditor, Level};
 pub use format::{AutoExport, Expose, Recorded, Scope};
 use indexmap::IndexMap;
 pub use launch::{Launch, Login, Program, Remote, Target};
-pub use layers::{FileInForce, Role, Setting};
+pub use layers::{FileInForce, Role, Setting, says_what_to_run};
 pub use locations::Locations;
 pub use profile::Profile;
 pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};

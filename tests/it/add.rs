@@ -71,6 +71,52 @@ fn switching_and_removing_keep_comments_and_need_no_new_approval() {
 }
 
 #[test]
+fn removing_stops_at_the_entry_that_defines_the_server_and_names_each_file() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({"db": {"command": "mine"}}));
+    sandbox.succeed(&["add", "--project", "db", "--", "ours"]);
+    sandbox.succeed(&["disable", "--local", "db"]);
+    assert_transcript!(sandbox, ["remove", "db"], @"
+    exit 0
+    ✓ Removed db from .gateway/config.local.json.
+    ✓ Removed db from .gateway/config.json.
+    ");
+    assert_eq!(entries(&sandbox)["db"]["command"], "mine");
+}
+
+#[test]
+fn each_worker_role_and_limit_is_shown_with_its_own_layer() {
+    let sandbox = Sandbox::new();
+    let section = |worker: &str, role: Value, limits: Value, checks: Value| {
+        let (workers, roles) = (json!({worker: {}}), json!({"coder": role}));
+        json!({"orchestrator": {"workers": workers, "roles": roles, "limits": limits, "checks": checks}})
+    };
+    sandbox.config(section(
+        "a",
+        json!({"model": "m"}),
+        json!({"turns": 1, "rounds": 1}),
+        json!({"lint": "l"}),
+    ));
+    let project = section("b", json!({"effort": "low"}), json!({"turns": 2}), json!(["t"]));
+    sandbox.write("project/.gateway/config.json", project.to_string());
+    sandbox.succeed(&["trust"]);
+    assert_transcript!(sandbox, ["config", "show"], @r#"
+    exit 0
+    KEY                              LAYER    VALUE
+    orchestrator.workers.a           user     {}
+    orchestrator.roles.coder.model   user     "m"
+    orchestrator.limits.rounds       user     1
+    orchestrator.workers.b           project  {}
+    orchestrator.roles.coder.effort  project  "low"
+    orchestrator.limits.turns        project  2
+    orchestrator.checks              project  ["t"]
+
+    user: ~/.config/gateway/config.json
+    project: .gateway/config.json
+    "#);
+}
+
+#[test]
 fn enabling_does_not_approve_what_a_project_brought() {
     let sandbox = Sandbox::new();
     let config = json!({"mcpServers": {"theirs": {"command": "sh", "enabled": false}}});
