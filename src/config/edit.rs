@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use heck::ToShoutySnakeCase;
+use indexmap::IndexSet;
 use serde_json::{Map, Value};
+use wildmatch::WildMatch;
 
 use super::environment::read_env_file;
 use super::layers::says_what_to_run;
@@ -115,12 +117,14 @@ impl<'a> ConfigEditor<'a> {
             entry.and_then(|it| it["denyTools"].as_array()).cloned().unwrap_or_default()
         };
         let mut new = other.get("denyTools").and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut in_force = None;
         for lower in
             [Level::Local, Level::Project, Level::User].into_iter().filter(|it| *it <= level)
         {
             let entry = self.entry(lower, name)?;
             let denied = denied_in(entry.as_ref());
             new.retain(|tool| !denied.contains(tool));
+            in_force = in_force.or(entry.as_ref().and_then(|it| it.get("allowTools")).cloned());
             if entry.as_ref().and_then(Value::as_object).is_some_and(says_what_to_run) {
                 break;
             }
@@ -129,10 +133,9 @@ impl<'a> ConfigEditor<'a> {
         if !new.is_empty() {
             self.adjust(level, name, "denyTools", [denied_in(own.as_ref()), new].concat().into())?;
         }
-        match other.get("allowTools").filter(|_| own.is_none_or(|it| it["allowTools"].is_null())) {
-            Some(allowed) => self.adjust(level, name, "allowTools", allowed.clone()),
-            None => Ok(()),
-        }
+        let allowed = allowed_by_both(in_force.as_ref(), other.get("allowTools"));
+        let narrower = allowed.filter(|it| Some(it) != in_force.as_ref());
+        narrower.map_or(Ok(()), |allowed| self.adjust(level, name, "allowTools", allowed))
     }
 
     /// Changing one key of an entry must not approve what somebody else wrote in it.
@@ -222,6 +225,22 @@ impl<'a> ConfigEditor<'a> {
             .cloned();
         Ok((editor, key.unwrap_or_else(|| "mcpServers".into())))
     }
+}
+
+/// The `allowTools` that admits only what both do.
+pub fn allowed_by_both(one: Option<&Value>, other: Option<&Value>) -> Option<Value> {
+    let [Some(one), Some(other)] = [one, other].map(|it| it.filter(|it| it.is_array())) else {
+        return one.filter(|it| it.is_array()).or(other).cloned();
+    };
+    let [one, other] = [one, other].map(|list| {
+        Vec::from_iter(list.as_array().into_iter().flatten().filter_map(Value::as_str))
+    });
+    // A name may be a pattern itself, and `?` does not cover its `*`.
+    let covers = |list: &[&str], name: &str| {
+        list.iter().any(|it| *it == name || (!it.contains('?') && WildMatch::new(it).matches(name)))
+    };
+    let both = one.iter().chain(&other).filter(|it| covers(&one, it) && covers(&other, it));
+    Some(both.copied().collect::<IndexSet<_>>().into_iter().collect())
 }
 
 pub fn is_local_config_ignored(project: &Path) -> bool {

@@ -69,7 +69,9 @@ pub fn convert(file: &HostFile, theirs: &Value) -> Result<Converted, String> {
             fields.extend(inner);
         }
     }
-    fields.retain(|_, value| !value.is_null());
+    // For Goose alone, an empty list of tools allows them all.
+    fields
+        .retain(|key, value| !value.is_null() && (key != "available_tools" || *value != json!([])));
     let kind = ["type", "transport"].iter().filter_map(|key| fields.shift_remove(*key)).last();
     let kind = kind
         .as_ref()
@@ -86,6 +88,9 @@ pub fn convert(file: &HostFile, theirs: &Value) -> Result<Converted, String> {
         converted
             .entry
             .extend(value.filter(|value| is_meant(ours, value)).map(|value| (ours.into(), value)));
+    }
+    if converted.entry.get("allowTools") == Some(&json!([])) {
+        converted.notes.push("its list of allowed tools is empty, so none is served".into());
     }
     converted.set_transport(file, kind.as_deref())?;
     converted.translate_placeholders(file);
@@ -112,9 +117,7 @@ pub fn convert(file: &HostFile, theirs: &Value) -> Result<Converted, String> {
 /// Whether a value says anything. `tools` is only sometimes a filter.
 fn is_meant(key: &str, value: &Value) -> bool {
     match (key, value) {
-        ("allowTools", Value::Array(names)) => {
-            !names.is_empty() && names.iter().all(|it| it.is_string() && it != "*")
-        }
+        ("allowTools", Value::Array(names)) => names.iter().all(|it| it.is_string() && it != "*"),
         ("allowTools", _) => false,
         (_, Value::Array(items)) => !items.is_empty(),
         (_, Value::Object(members)) => !members.is_empty(),
@@ -194,7 +197,10 @@ impl Converted {
     /// Codex and Goose name the variables that hold secrets, in place of placeholders.
     fn take_variables_by_name(&mut self, fields: &mut Map<String, Value>) {
         let mut set = |group: &str, name: &str, value: String| {
-            self.entry.entry(group).or_insert(json!({}))[name] = value.into()
+            // Anything but an object is refused when the entry is checked.
+            if let Value::Object(members) = self.entry.entry(group).or_insert(json!({})) {
+                members.insert(name.into(), value.into());
+            }
         };
         let names = |list: Option<Value>| {
             list.and_then(|it| serde_json::from_value::<Vec<String>>(it).ok()).unwrap_or_default()

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::entry::{self, Converted};
 use super::{HostFile, HostFormat, Mount, package, permissions};
+use crate::config::edit::allowed_by_both;
 use crate::config::{self, Config, ConfigEditor, Level, Locations};
 use crate::editor;
 use crate::problem::Result;
@@ -169,6 +170,8 @@ impl Plan {
                 &mut twin.entry,
                 entry.get("denyTools").and_then(Value::as_array).into_iter().flatten().cloned(),
             );
+            let allowed = allowed_by_both(twin.entry.get("allowTools"), entry.get("allowTools"));
+            twin.entry.extend(allowed.map(|it| ("allowTools".into(), it)));
             entry
                 .into_iter()
                 .filter(|(key, _)| key != "enabled")

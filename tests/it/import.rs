@@ -184,3 +184,37 @@ fn passwords_within_connection_strings_move_and_ordinary_arguments_stay() {
     assert_contains!(imported, "Server=db;User Id=sa;Password=${", "} exec server");
     assert_eq!(imported["mcpServers"]["b"], servers["b"]);
 }
+
+#[test]
+fn a_list_of_allowed_tools_is_never_widened() {
+    let sandbox = Sandbox::new();
+    let write_codex = |tools: &str| {
+        let none = "[mcp_servers.none]\ncommand = 'none'\nenabled_tools = []";
+        let twin = format!("[mcp_servers.twin]\ncommand = 'twin'\nenabled_tools = {tools}");
+        sandbox.write("home/.codex/config.toml", format!("{none}\n{twin}"));
+    };
+    write_codex("['a', 'b', 'write']");
+    let gemini =
+        json!({"mcpServers": {"twin": {"command": "twin", "includeTools": ["a", "b", "c"]}}});
+    sandbox.write("home/.gemini/settings.json", gemini.to_string());
+    let goose = "extensions:\n  all:\n    cmd: all\n    available_tools: []\n";
+    sandbox.write("home/.config/goose/config.yaml", goose);
+    sandbox.succeed(&["import"]);
+    sandbox.succeed(&["add", r#""ours": {"command": "ours", "allowTools": []}"#]);
+    let allowed = |name: &str| {
+        let config: Value = serde_json::from_str(&sandbox.read(Sandbox::USER_CONFIG)).unwrap();
+        config["mcpServers"][name]["allowTools"].to_string()
+    };
+    assert_eq!(["none", "ours", "all", "twin"].map(allowed), ["[]", "[]", "null", r#"["a","b"]"#]);
+    write_codex("['b', 'c']");
+    sandbox.succeed(&["import"]);
+    assert_eq!(allowed("twin"), r#"["b"]"#);
+}
+
+#[test]
+fn an_entry_whose_variables_are_a_list_is_left_out() {
+    let sandbox = Sandbox::new();
+    let entry = json!({"command": "x", "env": ["A=b"], "env_vars": ["B"]});
+    sandbox.write("project/.mcp.json", json!({"mcpServers": {"a": entry}}).to_string());
+    assert_contains!(sandbox.json(&["import"])["skipped"][0]["reason"], "expected an object");
+}
