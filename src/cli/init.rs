@@ -43,7 +43,14 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let (mut plan, mut editor) = (discover(None, &config), ConfigEditor::new(&config)?);
     plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
     stage(&mut plan, &mut editor, locations)?;
-    let files = files_to_mount_in(&plan, locations)?;
+    let (files, mount) = (files_to_mount_in(&plan, locations)?, Mount::new(&config));
+    for file in &files {
+        // A trial that is not saved, so that a refusal comes before any change.
+        mount.write(file, &mut Editor::open(&file.path)?, false).map_err(|problem| Problem {
+            hint: "Rename or mend that entry, and run `gateway init` again.".into(),
+            ..problem
+        })?;
+    }
     let short =
         |path: &PathBuf| output::inert(&output::shorten_paths(&path.to_string_lossy(), locations));
 

@@ -162,14 +162,9 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    /// Every file that [`Self::save`] may write.
+    /// Every file that [`Self::save`] may write, but for the user's `.env`.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let locations = &self.config.locations;
-        self.files
-            .keys()
-            .cloned()
-            .chain([locations.user_env(), ignore_file(&locations.project)])
-            .collect()
+        self.files.keys().cloned().chain([ignore_file(&self.config.locations.project)]).collect()
     }
 
     pub fn save(self) -> Result<()> {

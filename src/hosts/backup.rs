@@ -74,9 +74,11 @@ impl Backup {
             paths.into_iter().rev().filter(|it| it.extension().is_some_and(|it| it == "json"))
         {
             let remedy = "restore the files from it by hand";
-            if let Some(backup) = files::read_versioned::<Self>(&path, FORMAT_VERSION, remedy)?
+            if let Some(mut backup) = files::read_versioned::<Self>(&path, FORMAT_VERSION, remedy)?
                 && backup.project.as_ref().is_none_or(|project| *project == locations.project)
             {
+                // Older backups have it, but other projects may have come to use its secrets.
+                backup.files.retain(|saved| saved.path != locations.user_env());
                 return Ok(Some(Self { path, ..backup }));
             }
         }
@@ -98,7 +100,7 @@ impl Backup {
                     fs::remove_file(path).map_err(|error| Problem::file("delete", path, error))?;
                     let _ = path.parent().filter(|it| it.ends_with(".gateway")).map(fs::remove_dir);
                 }
-                // Lines in `.env` or `.gitignore` that nothing refers to do no harm.
+                // Lines in `.gitignore` that nothing refers to do no harm.
                 _ if path.extension().is_none() => {}
                 _ => {
                     let (before, after) =

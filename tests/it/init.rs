@@ -201,3 +201,28 @@ fn undoing_an_init_that_was_killed_keeps_later_changes() {
     assert_contains!(sandbox.read("home/.claude.json"), "later");
     assert_eq!(sandbox.status_of("mine")["state"], "not-probed");
 }
+
+#[test]
+fn undo_leaves_the_secrets_that_another_project_uses() {
+    let mut sandbox = Sandbox::new();
+    let entry = sandbox.mock("mock", json!({})).entry_with(json!({"env": {"API_KEY": "k-123456"}}));
+    for project in ["second", "project"] {
+        let servers = json!({"mcpServers": {"mock": entry}});
+        sandbox.write(&format!("{project}/.mcp.json"), servers.to_string());
+        sandbox.working = project;
+        sandbox.succeed(&["init", "--yes"]);
+    }
+    sandbox.working = "second";
+    sandbox.succeed(&["init", "--undo"]);
+    sandbox.working = "project";
+    assert_eq!(sandbox.call("mock__echo")["env"]["API_KEY"], "k-123456");
+}
+
+#[test]
+fn another_program_called_gateway_stops_init_before_any_change() {
+    let sandbox = Sandbox::new();
+    sandbox.write("project/.mcp.json", r#"{"mcpServers": {"gateway": {"command": "theirs"}}}"#);
+    let before = sandbox.contents("");
+    assert_contains!(sandbox.run(&["init", "--yes"]).stderr, "called `gateway`", "init` again");
+    assert_eq!(sandbox.contents(""), before);
+}
