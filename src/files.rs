@@ -78,23 +78,26 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         let Ok(next) = fs::read_link(&target) else { break };
         target = target.parent().unwrap_or(Path::new("")).join(next);
     }
-    let kept = fs::metadata(&target).map(|metadata| metadata.permissions());
-    write_atomically(&target, bytes, |file| {
-        if let Some(permissions) = kept.ok().or_else(platform::shared_file_permissions) {
-            file.set_permissions(permissions)?;
-        }
+    let kept = fs::metadata(&target).map(|metadata| metadata.permissions()).ok();
+    let mut builder = tempfile::Builder::new();
+    // A mode that is given at creation is narrowed by the umask.
+    if let Some(permissions) = platform::shared_file_permissions().filter(|_| kept.is_none()) {
+        builder.permissions(permissions);
+    }
+    write_atomically(&builder, &target, bytes, |file| {
+        kept.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
         file.sync_all()
     })
 }
 
 /// Writes state that only this user may read, and that must survive a power cut.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically(path, bytes, fs::File::sync_all)
+    write_atomically(&tempfile::Builder::new(), path, bytes, fs::File::sync_all)
 }
 
 /// Writes a private file that can be rebuilt, without waiting for the disk.
 pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically(path, bytes, |_| Ok(()))
+    write_atomically(&tempfile::Builder::new(), path, bytes, |_| Ok(()))
 }
 
 /// Takes away other users' access to a file.
@@ -133,13 +136,14 @@ pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
 }
 
 fn write_atomically(
+    builder: &tempfile::Builder,
     path: &Path,
     bytes: &[u8],
     finish: impl FnOnce(&fs::File) -> io::Result<()>,
 ) -> Result<()> {
     let write = || {
-        // Temporary files start out readable by their owner alone.
-        let mut file = tempfile::NamedTempFile::new_in(create_parent(path)?)?;
+        // By default, temporary files are readable by their owner alone.
+        let mut file = builder.tempfile_in(create_parent(path)?)?;
         file.write_all(bytes)?;
         finish(file.as_file())?;
         io::Result::Ok(file.persist(path).map(drop)?)

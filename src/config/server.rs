@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::expand::{Expander, Variables};
-use super::format::{Entry, Rate, Scalar, Scope, Span};
+use super::format::{Entry, OAuthChoice, Rate, Scalar, Scope, Span};
 use super::launch::{self, Launch, Resolver, Target};
 use super::layers::{Layered, overlay_fields};
 use super::tool_policy::ToolPolicy;
@@ -232,7 +232,16 @@ impl ServerConfig {
         {
             return Err(problem.clone());
         }
-        let Entry { command, args, env, url, headers, cwd, transport, .. } = &self.entry;
+        let Entry { command, args, env, url, headers, transport, ca_file, oauth, .. } = &self.entry;
+        // A launcher is only kept out of the project when the gateway is the one to run it.
+        let is_ours = self.known.is_some() || self.scope == Scope::User;
+        let cwd = self.entry.cwd.as_ref().filter(|it| !is_ours || *it != "${userHome}");
+        // A host would start a relative path from the project.
+        let path = |written: &String| {
+            let stands =
+                written.starts_with(['$', '~', '{']) || self.base == self.locations().project;
+            if stands { written.clone() } else { self.base.join(written).to_string_lossy().into() }
+        };
         let text = |Scalar(text): &Scalar| Value::from(text.as_str());
         let env =
             env.iter().flatten().filter_map(|(name, value)| Some((name, text(value.as_ref()?))));
@@ -243,7 +252,10 @@ impl ServerConfig {
             "command": command,
             "args": args.as_ref().map(|args| args.iter().map(text).collect::<Value>()),
             "env": Value::from_iter(env),
-            "cwd": cwd,
+            "cwd": command.as_ref().and(cwd).map(path),
+            "envFile": command.as_ref().and(self.entry.env_file.as_ref()).map(path),
+            "caFile": url.as_ref().and(ca_file.as_ref()).map(path),
+            "oauth": matches!(oauth, Some(OAuthChoice::Settings(_))).then_some(true),
             "url": url,
             "headers": Value::from_iter(headers),
         });
@@ -251,10 +263,6 @@ impl ServerConfig {
             fields.retain(|_, value| {
                 !value.is_null() && value.as_object().is_none_or(|it| !it.is_empty())
             });
-        }
-        // A launcher is only kept out of the project when the gateway is the one to run it.
-        if self.known.is_some() && entry["cwd"] == "${userHome}" {
-            entry.as_object_mut().map(|fields| fields.shift_remove("cwd"));
         }
         let written = entry.to_string();
         if secrets::written_in(&entry).redact(&written) != written {

@@ -61,7 +61,13 @@ pub fn export_server(
         Some(_) => host.http.as_ref(),
     };
     let refusal = refusal.or_else(|| {
-        shape.is_none().then(|| format!("{} cannot reach such a server itself", host.title))
+        let Some(shape) = shape.map(Value::to_string) else {
+            return Some(format!("{} cannot reach such a server itself", host.title));
+        };
+        let is_lost =
+            |key: &&str| entry.get(key).is_some() && !shape.contains(&format!("{{{key}}}"));
+        let lost = ["cwd", "envFile", "caFile", "oauth"].into_iter().find(is_lost)?;
+        Some(format!("its `{lost}` cannot be written for {}", host.title))
     });
     match (shape, refusal) {
         (Some(shape), None) => Ok(fill(shape, &entry).unwrap_or_default()),

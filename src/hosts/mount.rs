@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::format::Forwarding;
 use super::{HostFile, entry, export};
-use crate::config::{AutoExport, Config, Level};
+use crate::config::{AutoExport, Config, Level, Locations};
 use crate::editor::Editor;
 use crate::platform;
 use crate::problem::{Problem, Result};
@@ -35,6 +35,7 @@ pub struct Mount {
     gateway_home: Option<PathBuf>,
     /// The variables that the config refers to.
     variables: BTreeSet<String>,
+    locations: Locations,
 }
 
 /// How a host's file stands with the gateway.
@@ -63,6 +64,7 @@ impl Mount {
             config: config.locations.explicit.clone(),
             gateway_home: config.locations.gateway_home.clone(),
             variables: config.variable_names(),
+            locations: config.locations.clone(),
         }
     }
 
@@ -88,13 +90,10 @@ impl Mount {
             return Mounting::Missing;
         };
         let Some(ours) = ours else { return Mounting::Foreign };
-        let command = ours["command"].as_str().unwrap_or_default();
-        let Ok(found) = which::which(command) else { return Mounting::Broken };
-        // How the entry names this program is the user's choice.
-        let mut current = self.keeping_config_of(file, editor);
-        current.command =
-            if is_same_file(&found, &self.command) { command.into() } else { current.command };
-        let written = current.entry(file, Some((theirs, &ours)));
+        if self.program_of(&ours).is_none() {
+            return Mounting::Broken;
+        }
+        let written = self.keeping_config_of(file, editor).entry(file, Some((theirs, &ours)));
         if written
             .as_object()
             .into_iter()
@@ -117,8 +116,15 @@ impl Mount {
 
     /// This mount, for an entry that may name another config or home than the one in force now.
     pub fn keeping_config_of(&self, file: &HostFile, editor: &Editor) -> Self {
-        let ours =
-            own_entry(file, editor, &file.keys_of(editor.value(), ENTRY_NAME)).unwrap_or_default();
+        let keys = file.keys_of(editor.value(), ENTRY_NAME);
+        let ours = own_entry(file, editor, &keys).unwrap_or_default();
+        // How the entry names this program is the user's choice.
+        let is_this = self.program_of(&ours).is_some_and(|it| is_same_file(&it, &self.command));
+        let chosen = editor.get(&keys).filter(|_| is_this).and_then(|theirs| {
+            let command = &theirs["command"];
+            [command, &command[0], &ours["command"]].into_iter().find_map(Value::as_str)
+        });
+        let command = chosen.map_or(self.command.clone(), PathBuf::from);
         let mut args = ours
             .get("args")
             .and_then(Value::as_array)
@@ -131,7 +137,14 @@ impl Mount {
             .map(PathBuf::from);
         let variables =
             if config == self.config { self.variables.clone() } else { BTreeSet::new() };
-        Self { command: self.command.clone(), config, gateway_home: None, variables }
+        Self { command, config, gateway_home: None, variables, locations: self.locations.clone() }
+    }
+
+    /// The file that the host would run for an entry.
+    fn program_of(&self, entry: &Map<String, Value>) -> Option<PathBuf> {
+        // Hosts fill in placeholders, but not `~`.
+        let command = entry.get("command")?.as_str().filter(|it| !it.starts_with('~'))?;
+        which::which(self.locations.expand_text(command)?).ok()
     }
 
     /// Writes the entry. In one of ours, what the user has added is kept.
@@ -211,7 +224,11 @@ pub fn auto_export(config: &Config) -> Result<Vec<PathBuf>> {
         .into_iter()
         .filter(|it| it.level == Level::Project && it.path != usual.path);
     for file in others.chain([usual.clone()]) {
-        let mut editor = Editor::open(&file.path)?;
+        let mut editor = match Editor::open(&file.path) {
+            // Another host's broken file is for `doctor` to report.
+            Err(_) if file.path != usual.path => continue,
+            opened => opened?,
+        };
         let is_due = match mount.judge(&file, &editor) {
             Mounting::Missing => file.path == usual.path,
             Mounting::Stale | Mounting::Broken => config.auto_export == AutoExport::Always,

@@ -118,3 +118,32 @@ fn servers_are_exported_with_their_placeholders() {
     sandbox.succeed(&["export-mcp", "--servers"]);
     assert_eq!(exported(&sandbox), json!({"local": local, "remote": remote}));
 }
+
+#[test]
+fn a_setting_that_the_host_has_no_word_for_is_refused() {
+    let sandbox = Sandbox::new();
+    let env_file = sandbox.write("home/.config/gateway/a.env", "A=1");
+    for (key, entry) in [
+        ("cwd", json!({"command": "sh", "cwd": "/"})),
+        ("caFile", json!({"url": "https://a.invalid", "caFile": "a.pem"})),
+        ("oauth", json!({"url": "https://a.invalid", "oauth": {"clientId": "me"}})),
+        ("envFile", json!({"command": "sh", "envFile": "a.env"})),
+    ] {
+        sandbox.servers(json!({"a": entry}));
+        assert_contains!(sandbox.run(&["export-mcp", "--servers"]).stderr, &format!("its `{key}`"));
+    }
+    let written = sandbox.json(&["export-mcp", "--servers", "--host", "vscode"]);
+    assert_eq!(written["entries"]["a"]["envFile"], json!(env_file));
+}
+
+#[test]
+fn a_new_file_obeys_the_umask() {
+    for (umask, mode) in [("077", 0o600), ("022", 0o644)] {
+        let sandbox = Sandbox::new();
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"umask $1; "$0" export-mcp"#, env!("CARGO_BIN_EXE_gateway"), umask]);
+        command.env_clear().envs(&sandbox.env).current_dir(sandbox.path("project"));
+        assert!(command.output().unwrap().status.success());
+        assert_eq!(sandbox.path(FILE).metadata().unwrap().permissions().mode() & 0o777, mode);
+    }
+}

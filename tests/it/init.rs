@@ -135,6 +135,7 @@ fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
 #[test]
 fn an_export_is_made_unasked_only_if_the_config_says_so() {
     let sandbox = Sandbox::new();
+    sandbox.write("project/.vscode/mcp.json", "{oops");
     for (mode, is_made) in [("off", false), ("if-missing", true)] {
         sandbox.config(json!({"autoExport": mode, "mcpServers": {}}));
         sandbox.succeed(&["add", mode, "--", "sh"]);
@@ -225,4 +226,19 @@ fn another_program_called_gateway_stops_init_before_any_change() {
     let before = sandbox.contents("");
     assert_contains!(sandbox.run(&["init", "--yes"]).stderr, "called `gateway`", "init` again");
     assert_eq!(sandbox.contents(""), before);
+}
+
+#[test]
+fn a_mount_may_name_the_gateway_with_a_placeholder() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_gateway"), sandbox.path("home/gateway"))
+        .unwrap();
+    for (file, home) in [(".mcp.json", "${HOME}"), (".gemini/settings.json", "$HOME")] {
+        let entry = json!({"command": format!("{home}/gateway"), "args": ["serve"]});
+        let servers = json!({"mcpServers": {"gateway": entry}});
+        sandbox.write(&format!("project/{file}"), servers.to_string());
+    }
+    let before = sandbox.contents("project");
+    assert_contains!(sandbox.succeed(&["doctor", "--fix"]), "Everything works.");
+    assert_eq!(sandbox.contents("project"), before);
 }
