@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde_json::json;
 
+use super::interrupt::interruptible;
 use super::output::{self, BAD, DIM, GOOD, Progress, paint};
 use super::{Context, Verdict};
 use crate::config::search_path;
 use crate::orchestrator::checks::{self, Pipeline, Stage, precommit};
 use crate::orchestrator::git::Checkout;
-use crate::problem::{Cause, Problem, Result};
+use crate::problem::{Problem, Result};
 use crate::{platform, shell};
 
 const LEAST_FREE_BYTES: u64 = 500_000_000;
@@ -67,10 +68,7 @@ pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Verdict
         }
         Ok(())
     };
-    tokio::select! {
-        outcome = checking => outcome?,
-        () = platform::termination() => return Err(Problem::new(Cause::Stopped, "interrupted", "")),
-    }
+    interruptible(checking).await?;
     let outcomes = checker.outcomes;
     if outcomes.is_empty() && stages.iter().any(|stage| matches!(stage, Stage::Lint | Stage::Test))
     {

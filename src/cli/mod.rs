@@ -10,6 +10,7 @@ mod export;
 mod helpers;
 mod import;
 mod init;
+mod interrupt;
 mod login;
 mod logs;
 mod memory;
@@ -37,7 +38,7 @@ use self::output::Output;
 use crate::config::{Config, Level, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
-use crate::{built_in, hosts, journal, orchestrator, platform};
+use crate::{built_in, hosts, journal, orchestrator};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -222,7 +223,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(Verdict::Success) => ExitCode::SUCCESS,
         Ok(Verdict::Failure) => ExitCode::FAILURE,
-        Err(Problem { cause: Cause::Stopped, .. }) => ExitCode::from(130),
+        Err(Problem { cause: Cause::Stopped, .. }) => ExitCode::from(interrupt::EXIT_CODE),
         Err(problem) => {
             output::report("error", &problem);
             ExitCode::from(if problem.cause == Cause::Usage { 2 } else { 1 })
@@ -308,11 +309,7 @@ async fn with_servers<T>(
     gateway: &Arc<Gateway>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let termination = platform::termination();
-    let outcome = tokio::select! {
-        outcome = work => outcome,
-        () = termination => Err(Problem::new(Cause::Stopped, "interrupted", "")),
-    };
+    let outcome = interrupt::interruptible(work).await;
     gateway.shut_down().await;
     outcome
 }

@@ -82,13 +82,21 @@ pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> 
     let (gateway, profile) = restrictions.apply(&mut context)?;
     let (context, caller) = (&context, Caller::local(&gateway, profile));
     let query = |text, Filter { category, server }| Query { text, category, server };
+    // The read blocks, so it comes before Ctrl-C is caught.
+    let mut piped = Vec::new();
+    if matches!(&command, Command::Call { arguments, .. } if arguments == &["-"]) {
+        let read = std::io::stdin().read_to_end(&mut piped);
+        read.map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
+    }
     let work = async {
         match command {
             Command::List(filter) => show(context, &caller, query(None, filter), usize::MAX).await,
             Command::Search { query: words, limit, filter } => {
                 show(context, &caller, query(Some(words.join(" ")), filter), limit).await
             }
-            Command::Call { tool, arguments } => call(context, &caller, &tool, &arguments).await,
+            Command::Call { tool, arguments } => {
+                call(context, &caller, &tool, &arguments, piped).await
+            }
             Command::Diff { names } => changes::diff(context, &gateway, &names),
             Command::Approve { names } => changes::approve(context, &gateway, &names),
         }
@@ -140,16 +148,16 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
     Ok(Verdict::Success)
 }
 
-async fn call(context: &Context, caller: &Caller, tool: &str, given: &[String]) -> Result<Verdict> {
+async fn call(
+    context: &Context,
+    caller: &Caller,
+    tool: &str,
+    given: &[String],
+    piped: Vec<u8>,
+) -> Result<Verdict> {
     let progress = Progress::start(format!("Calling {}", output::inert(tool)));
     let arguments = match given {
-        [dash] if dash == "-" => {
-            let mut bytes = Vec::new();
-            std::io::stdin()
-                .read_to_end(&mut bytes)
-                .map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
-            parse_object(bytes)?
-        }
+        [dash] if dash == "-" => parse_object(piped)?,
         [json] if json.trim_start().starts_with(['{', '[']) => parse_object(json.clone().into())?,
         pairs => parse_pairs(caller, tool, pairs).await?,
     };

@@ -1,5 +1,8 @@
 //! Launching and stopping servers.
 
+use std::io::{Read, Write};
+use std::process::{Child, Stdio};
+
 use serde_json::json;
 
 use crate::assert_contains;
@@ -122,6 +125,26 @@ fn doctor_leaves_nothing_behind_even_when_interrupted() {
     signal(doctor.id().into(), "INT");
     assert_eq!(doctor.wait().unwrap().code(), Some(130));
     until("the end", || !is_alive(pid));
+}
+
+#[test]
+fn a_signal_ends_a_command_after_its_servers_have_gone_and_while_it_reads() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    let spawn = |args: &[&str]| {
+        sandbox.command(args).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+    };
+    let end = |mut child: Child| {
+        signal(child.id().into(), "TERM");
+        eventually("the exit", || child.try_wait().unwrap()).code()
+    };
+    let mut watch = spawn(&["mcp-status", "--probe", "--watch"]);
+    watch.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert_eq!(end(watch), Some(130));
+
+    let mut call = spawn(&["tools", "call", "mock__echo", "-"]);
+    // This is more than a pipe holds, so the command is reading by the time it is written.
+    call.stdin.as_mut().unwrap().write_all(&vec![b' '; 2 << 20]).unwrap();
+    assert_eq!(end(call), None);
 }
 
 #[test]
