@@ -47,20 +47,21 @@ pub fn forget(locations: &Locations) {
 }
 
 fn shell_path(locations: &Locations) -> Option<String> {
-    let memo = memo(locations);
-    if memo
-        .metadata()
-        .and_then(|it| it.modified())
-        .ok()
-        .and_then(|it| it.elapsed().ok())
-        .is_some_and(|age| age < REMEMBERED_FOR)
-    {
-        return files::read_text(&memo).ok()?;
+    let (memo, home) = (memo(locations), locations.user_home.clone());
+    let age = memo.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+    let remembered = files::read_text(&memo).ok().flatten();
+    let ask = move |otherwise: String| {
+        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty())?;
+        let path = platform::login_path(&shell, &home, SHELL_TIMEOUT).unwrap_or(otherwise);
+        let _ = files::write_disposable(&memo, path.as_bytes());
+        Some(path)
+    };
+    let Some(path) = remembered else { return ask(String::new()) };
+    // An old answer does for now, and the next start gets the new one.
+    if age.is_none_or(|age| age >= REMEMBERED_FOR) {
+        let old = path.clone();
+        std::thread::spawn(move || ask(old));
     }
-    let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty())?;
-    let path =
-        platform::login_path(&shell, &locations.user_home, SHELL_TIMEOUT).unwrap_or_default();
-    let _ = files::write_disposable(&memo, path.as_bytes());
     Some(path)
 }
 

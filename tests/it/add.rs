@@ -155,6 +155,14 @@ fn a_runtime_is_found_through_the_login_shell_when_the_path_is_bare() {
     assert_eq!(sandbox.run(&["tools", "call", "mock__echo"]).status, 1);
     sandbox.set("SHELL", "/bin/sh");
     assert!(sandbox.call("mock__echo")["pid"].is_number());
+
+    // An old answer is used without waiting for the new one, which would not find it.
+    sandbox.write("home/.profile", "PATH=$HOME/moved:$PATH\n");
+    let memo = "home/.cache/gateway/shell-path";
+    std::fs::File::open(sandbox.path(memo)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut host = sandbox.host();
+    assert!(report(&host.call("mock__echo", json!({})))["pid"].is_number());
+    until("the new answer", || sandbox.read(memo).contains("moved"));
 }
 
 #[test]
