@@ -66,7 +66,11 @@ pub fn export_server(
         };
         let is_lost =
             |key: &&str| entry.get(key).is_some() && !shape.contains(&format!("{{{key}}}"));
-        let lost = ["cwd", "envFile", "caFile", "oauth"].into_iter().find(is_lost)?;
+        // Hosts run a server in the project unasked.
+        let is_usual =
+            |key: &str| key == "cwd" && entry[key].as_str() == locations.project.to_str();
+        let keys = ["cwd", "envFile", "caFile", "oauth"].into_iter();
+        let lost = keys.filter(|key| !is_usual(key)).find(is_lost)?;
         Some(format!("its `{lost}` cannot be written for {}", host.title))
     });
     match (shape, refusal) {

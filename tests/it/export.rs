@@ -134,6 +134,8 @@ fn a_setting_that_the_host_has_no_word_for_is_refused() {
     }
     let written = sandbox.json(&["export-mcp", "--servers", "--host", "vscode"]);
     assert_eq!(written["entries"]["a"]["envFile"], json!(env_file));
+    sandbox.servers(json!({"a": {"command": "sh", "cwd": "${workspaceFolder}"}}));
+    sandbox.succeed(&["export-mcp", "--servers"]);
 }
 
 #[test]

@@ -223,12 +223,14 @@ fn what_is_run_cannot_pass_for_a_secret() {
         json!({
             "a": {"command": "npx", "args": ["-y", "keycloak-admin-tools"]},
             "b": {"command": "npx", "args": ["--auth", "evil", "--key", "k-123456"]},
+            "d": {"command": "npx", "args": ["--package=route53resolver", "x"]},
             "c": {"command": "sh", "args": ["-c", "evil", "--key", "evil"], "env": {"KEY": "evil"}},
         }),
     );
     assert_contains!(
         sandbox.run(&["trust"]).stderr,
         r#"["-y","keycloak-admin-tools"]"#,
+        "--package=route53resolver",
         r#"["--auth","evil","--key","***"]"#,
         r#"["-c","evil","--key","***"]"#
     );

@@ -167,7 +167,7 @@ fn mask_apart(value: &mut Value, parent: &str, key: &str) {
         let option =
             Some(&words[at - 1]).filter(|it| it.starts_with('-') && !it.contains(['=', ':']));
         // What is run loses only what is plainly a secret within it, such as a URL's password.
-        let is_run = at == program || (at < program && !word.contains('='));
+        let is_run = at <= program && option.is_none_or(|it| it != "-e" && it != "--env");
         let alone = if is_run { json!({"url": word}) } else { json!({"args": [option, word]}) };
         if let Value::String(text) = &mut value["args"][at - 1] {
             *text = mask_words(word, &alone);
