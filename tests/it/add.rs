@@ -41,7 +41,7 @@ fn a_package_names_its_server_and_stays_while_a_short_token_moves() {
     let sandbox = Sandbox::new();
     for (name, line) in [
         ("keycloak-admin-tools", "npx -y keycloak-admin-tools"),
-        ("route53resolver", "uvx --from auth0-deploy-cli route53resolver"),
+        ("route53resolver", "uvx --with auth0-cli --from route53resolver route53resolver"),
         ("y", "docker run -i --rm -e GITHUB_TOKEN -v a:b --name c ghcr.io/x/y"),
     ] {
         let words: Vec<_> = line.split(' ').collect();

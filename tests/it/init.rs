@@ -215,6 +215,12 @@ fn undo_leaves_the_secrets_that_another_project_uses() {
     }
     sandbox.working = "second";
     sandbox.succeed(&["init", "--undo"]);
+    // Backups used to include the file.
+    let env = "home/.config/gateway/.env";
+    let saved = json!({"path": sandbox.path(env), "before": null, "after": sandbox.read(env)});
+    let backup = json!({"version": 1, "files": [saved]});
+    sandbox.write("home/.local/state/gateway/backups/0.json", backup.to_string());
+    sandbox.succeed(&["init", "--undo"]);
     sandbox.working = "project";
     assert_eq!(sandbox.call("mock__echo")["env"]["API_KEY"], "k-123456");
 }

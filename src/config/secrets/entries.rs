@@ -52,10 +52,15 @@ fn note_entry(redactor: &mut Redactor, entry: &Value) {
     let text = |key: &str| entry[key].as_str().unwrap_or_default();
     let mut words = command_line(entry);
     words[1..].iter().for_each(|word| redactor.note_parts(word));
-    // However a package is named, it is no secret.
-    let program = position_of_program(&words);
-    if program > 0 && !is_secret(words[program - 1], "") {
-        words[program] = "";
+    // However a package is named, it is no secret. A runner's other options may hold one.
+    let takes_secret = |word: &str| {
+        let name = word.split('=').next().unwrap_or_default();
+        matches!(name, "-e" | "--env") || (name.starts_with('-') && is_secret(name, ""))
+    };
+    for at in (1..=position_of_program(&words)).rev() {
+        if !takes_secret(words[at]) && !takes_secret(words[at - 1]) {
+            words[at] = "";
+        }
     }
     redactor.note_arguments(words[1..].iter().map(|&it| if is_literal(it) { it } else { "" }));
     ["url", "baseUrl"].iter().for_each(|key| redactor.note_parts(text(key)));
