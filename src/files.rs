@@ -44,6 +44,13 @@ pub fn read_text(path: &Path) -> Result<Option<String>> {
     Ok(Some(text.into_owned()))
 }
 
+/// The text of a file that is to be written back byte for byte, which only UTF-8 can be.
+pub fn read_utf8(path: &Path) -> Result<Option<String>> {
+    read(path)?.map(String::from_utf8).transpose().map_err(|_| {
+        Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
+    })
+}
+
 /// Reads state that the user would miss: one that cannot be understood is refused, and not
 /// replaced. `remedy` says what else can be done then.
 pub fn read_versioned<T: DeserializeOwned>(
@@ -71,23 +78,26 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
         let Ok(next) = fs::read_link(&target) else { break };
         target = target.parent().unwrap_or(Path::new("")).join(next);
     }
-    let kept = fs::metadata(&target).map(|metadata| metadata.permissions());
-    write_atomically(&target, bytes, |file| {
-        if let Some(permissions) = kept.ok().or_else(platform::shared_file_permissions) {
-            file.set_permissions(permissions)?;
-        }
+    let kept = fs::metadata(&target).map(|metadata| metadata.permissions()).ok();
+    let mut builder = tempfile::Builder::new();
+    // A mode that is given at creation is narrowed by the umask.
+    if let Some(permissions) = platform::shared_file_permissions().filter(|_| kept.is_none()) {
+        builder.permissions(permissions);
+    }
+    write_atomically(&builder, &target, bytes, |file| {
+        kept.map_or(Ok(()), |permissions| file.set_permissions(permissions))?;
         file.sync_all()
     })
 }
 
 /// Writes state that only this user may read, and that must survive a power cut.
 pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically(path, bytes, fs::File::sync_all)
+    write_atomically(&tempfile::Builder::new(), path, bytes, fs::File::sync_all)
 }
 
 /// Writes a private file that can be rebuilt, without waiting for the disk.
 pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
-    write_atomically(path, bytes, |_| Ok(()))
+    write_atomically(&tempfile::Builder::new(), path, bytes, |_| Ok(()))
 }
 
 /// Takes away other users' access to a file.
@@ -108,6 +118,13 @@ pub fn lock(path: &Path) -> Result<fs::File> {
     lock().map_err(|error| Problem::file("lock", &path, error))
 }
 
+/// The same, without holding up this process's other work.
+pub async fn lock_async(path: &Path) -> Result<fs::File> {
+    let owned = path.to_owned();
+    let locking = tokio::task::spawn_blocking(move || lock(&owned));
+    locking.await.map_err(|error| Problem::file("lock", path, error))?
+}
+
 /// 128 bits of SHA-256 over `parts`, in hex. Moving a boundary between parts changes it.
 pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hasher = Sha256::new();
@@ -119,13 +136,14 @@ pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
 }
 
 fn write_atomically(
+    builder: &tempfile::Builder,
     path: &Path,
     bytes: &[u8],
     finish: impl FnOnce(&fs::File) -> io::Result<()>,
 ) -> Result<()> {
     let write = || {
-        // Temporary files start out readable by their owner alone.
-        let mut file = tempfile::NamedTempFile::new_in(create_parent(path)?)?;
+        // By default, temporary files are readable by their owner alone.
+        let mut file = builder.tempfile_in(create_parent(path)?)?;
         file.write_all(bytes)?;
         finish(file.as_file())?;
         io::Result::Ok(file.persist(path).map(drop)?)

@@ -14,6 +14,7 @@ use super::expand::Variables;
 use super::format::Settings;
 use super::locations::{Locations, PROJECT_FOLDER};
 use super::trust::{Claim, Trust};
+use super::{BUILT_IN, ORCHESTRATOR};
 use crate::files;
 use crate::problem::{Problem, Result};
 
@@ -93,8 +94,7 @@ impl Layers {
                 said: Vec::new(),
             },
         };
-        let (user_env, project_env) =
-            (locations.config.join(".env"), locations.project.join(".env"));
+        let (user_env, project_env) = (locations.user_env(), locations.project.join(".env"));
         merger.add_variables(&user_env, Provenance::User);
         if project_env != user_env {
             merger.add_variables(&project_env, Provenance::Project);
@@ -120,13 +120,13 @@ impl Layers {
             in_force.retain(|lower| !(is_whole && lower.keys.starts_with(&keys)));
             let masked = super::secrets::masked(&value);
             for (key, value) in masked.as_object().into_iter().flatten() {
-                let members = value.as_object().filter(|_| key != "hooks").map(|members| {
-                    members.iter().map(|(name, it)| (vec![key, name], it)).collect()
-                });
-                for (more, value) in members.unwrap_or_else(|| vec![(vec![key], value)]) {
-                    let keys: Vec<_> = keys.iter().chain(more).cloned().collect();
+                let mut rows = Vec::new();
+                merged_parts(vec![key.clone()], value, &mut rows);
+                for (more, value) in rows {
+                    let adds_up = matches!(key.as_str(), "hooks" | "denyTools");
+                    let keys = [keys.clone(), more].concat();
                     in_force.retain(|lower| {
-                        lower.keys != keys || matches!(key.as_str(), "hooks" | "denyTools")
+                        adds_up || !(lower.keys.starts_with(&keys) || keys.starts_with(&lower.keys))
                     });
                     in_force.push(Setting {
                         keys,
@@ -138,6 +138,26 @@ impl Layers {
             }
         }
         in_force
+    }
+}
+
+/// Takes a value apart as far as layers merge it key by key.
+fn merged_parts<'a>(
+    keys: Vec<String>,
+    value: &'a Value,
+    parts: &mut Vec<(Vec<String>, &'a Value)>,
+) {
+    let is_merged = match &keys[..] {
+        [key] => key != "hooks",
+        [key, _] => key == ORCHESTRATOR,
+        [_, section, _] => section == "roles",
+        _ => false,
+    };
+    match value.as_object().filter(|_| is_merged) {
+        Some(members) => members.iter().for_each(|(name, member)| {
+            merged_parts([keys.clone(), vec![name.clone()]].concat(), member, parts)
+        }),
+        None => parts.push((keys, value)),
     }
 }
 
@@ -177,8 +197,7 @@ impl Merger {
         let kinds = Kind::ALL.into_iter().filter(|_| folder != locations.config);
         for definition in kinds.flat_map(|kind| kind.read_all(&folder.join(kind.folder()))) {
             let mut file = FileInForce::new(&definition.path, Role::Definition);
-            if file.admits(&self.trust, Claim::text(definition.text.as_deref().unwrap_or_default()))
-            {
+            if file.admits(&self.trust, Claim::definition(&definition)) {
                 self.layers.definitions.push(definition);
             }
             self.layers.files.push(file);
@@ -210,8 +229,9 @@ impl Merger {
             file: path.into(),
         };
         let says_nothing = document.settings.keys().all(|key| key == "version" || key == "$schema");
+        // Deleting the last setting is an edit like any other: it may have been a guard.
         if !needs_trust
-            || says_nothing
+            || (says_nothing && !self.trust.knows_settings(path))
             || file.admits(&self.trust, Claim::settings(&document.settings))
         {
             self.layers.said.push(said(Vec::new(), &document.settings));
@@ -232,8 +252,10 @@ impl Merger {
             let env_file = self.env_file_text(&written, base);
             let claim = || Claim::server(&name, &written.fields, env_file.as_deref());
             if needs_trust && !file.admits(&self.trust, claim()) {
+                let has_lower = self.layers.entries.contains_key(&name)
+                    || [BUILT_IN, ORCHESTRATOR].contains(&&*name);
                 // Falling back on the entry below would drop the guards of an edited one.
-                if self.layers.entries.contains_key(&name) && !file.last_was_edited() {
+                if has_lower && !file.last_was_edited() {
                     continue;
                 }
                 written.fields.retain(|key, value| key == "enabled" && *value == false);

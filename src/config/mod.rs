@@ -30,12 +30,12 @@ pub use edit::{ConfigEditor, Level};
 pub use format::{AutoExport, Expose, Recorded, Scope};
 use indexmap::IndexMap;
 pub use launch::{Launch, Login, Program, Remote, Target};
-pub use layers::{FileInForce, Role, Setting};
+pub use layers::{FileInForce, Role, Setting, says_what_to_run};
 pub use locations::Locations;
 pub use profile::Profile;
 pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};
 pub use runner::may_install;
-pub use secrets::{Redactor, Secret};
+pub use secrets::{Redactor, Secret, position_of_program};
 use serde_json::{Map, Value};
 pub use server::{ServerConfig, is_reserved};
 pub use workers::Worker;
@@ -199,7 +199,7 @@ impl Config {
             None => [&[locations.user_config()][..], &Locations::project_files(&locations.project)]
                 .concat(),
         };
-        files.extend([&locations.config, &locations.project].map(|folder| folder.join(".env")));
+        files.extend([locations.user_env(), locations.project.join(".env")]);
         files.push(trust::Trust::path(locations));
         files.extend(self.servers.iter().flat_map(|server| server.files.clone()));
         files
@@ -232,12 +232,8 @@ impl Config {
     }
 
     pub fn check_profile(&self, name: Option<&str>) -> Result<()> {
-        let Some(name) = name.filter(|name| !self.profiles.contains_key(*name)) else {
-            return Ok(());
-        };
-        let hint = crate::problem::suggestion(name, self.profiles.keys().map(String::as_str));
-        let hint = hint.unwrap_or_else(|| "Define it under `profiles`.".into());
-        Err(Problem::invalid(format!("no profile is called `{name}`"), hint))
+        let unknown = name.filter(|name| !self.profiles.contains_key(*name));
+        unknown.map_or(Ok(()), |name| Err(Problem::unknown("profile", name, self.profiles.keys())))
     }
 
     pub fn enabled_servers(&self) -> impl Iterator<Item = &Arc<ServerConfig>> {

@@ -37,6 +37,25 @@ fn a_server_is_added_from_each_kind_of_source() {
 }
 
 #[test]
+fn a_package_names_its_server_and_stays_while_a_short_token_moves() {
+    let sandbox = Sandbox::new();
+    for (name, line) in [
+        ("keycloak-admin-tools", "npx -y keycloak-admin-tools"),
+        ("route53resolver", "uvx --with auth0-cli --from route53resolver route53resolver"),
+        ("y", "docker run -i --rm -e GITHUB_TOKEN -v a:b --name c ghcr.io/x/y"),
+    ] {
+        let words: Vec<_> = line.split(' ').collect();
+        sandbox.succeed(&[&["add", "--"], &words[..]].concat());
+        assert_eq!(entries(&sandbox)[name]["args"], json!(words[1..]));
+    }
+    for (token, kept) in [("opensesame", "Bearer ${MCP_T_TOKEN}"), ("abc", "${MCP_T_TOKEN_2}")] {
+        let header = format!("Authorization: Bearer {token}");
+        sandbox.succeed(&["add", "t", "https://t.invalid", "--force", "-H", &header]);
+        assert_eq!(entries(&sandbox)["t"]["headers"]["Authorization"], kept);
+    }
+}
+
+#[test]
 fn switching_and_removing_keep_comments_and_need_no_new_approval() {
     let sandbox = Sandbox::new();
     let text = "{\n  // why\n  \"mcpServers\": {\n    \"a\": { \"command\": \"sh\" }\n  }\n}\n";
@@ -49,6 +68,52 @@ fn switching_and_removing_keep_comments_and_need_no_new_approval() {
     sandbox.succeed(&["remove", "a", "b"]);
     assert_eq!(sandbox.json(&["mcp-status"])["servers"], json!([]));
     assert_contains!(sandbox.read(Sandbox::USER_CONFIG), "// why");
+}
+
+#[test]
+fn removing_stops_at_the_entry_that_defines_the_server_and_names_each_file() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({"db": {"command": "mine"}}));
+    sandbox.succeed(&["add", "--project", "db", "--", "ours"]);
+    sandbox.succeed(&["disable", "--local", "db"]);
+    assert_transcript!(sandbox, ["remove", "db"], @"
+    exit 0
+    ✓ Removed db from .gateway/config.local.json.
+    ✓ Removed db from .gateway/config.json.
+    ");
+    assert_eq!(entries(&sandbox)["db"]["command"], "mine");
+}
+
+#[test]
+fn each_worker_role_and_limit_is_shown_with_its_own_layer() {
+    let sandbox = Sandbox::new();
+    let section = |worker: &str, role: Value, limits: Value, checks: Value| {
+        let (workers, roles) = (json!({worker: {}}), json!({"coder": role}));
+        json!({"orchestrator": {"workers": workers, "roles": roles, "limits": limits, "checks": checks}})
+    };
+    sandbox.config(section(
+        "a",
+        json!({"model": "m"}),
+        json!({"turns": 1, "rounds": 1}),
+        json!({"lint": "l"}),
+    ));
+    let project = section("b", json!({"effort": "low"}), json!({"turns": 2}), json!(["t"]));
+    sandbox.write("project/.gateway/config.json", project.to_string());
+    sandbox.succeed(&["trust"]);
+    assert_transcript!(sandbox, ["config", "show"], @r#"
+    exit 0
+    KEY                              LAYER    VALUE
+    orchestrator.workers.a           user     {}
+    orchestrator.roles.coder.model   user     "m"
+    orchestrator.limits.rounds       user     1
+    orchestrator.workers.b           project  {}
+    orchestrator.roles.coder.effort  project  "low"
+    orchestrator.limits.turns        project  2
+    orchestrator.checks              project  ["t"]
+
+    user: ~/.config/gateway/config.json
+    project: .gateway/config.json
+    "#);
 }
 
 #[test]
@@ -90,6 +155,14 @@ fn a_runtime_is_found_through_the_login_shell_when_the_path_is_bare() {
     assert_eq!(sandbox.run(&["tools", "call", "mock__echo"]).status, 1);
     sandbox.set("SHELL", "/bin/sh");
     assert!(sandbox.call("mock__echo")["pid"].is_number());
+
+    // An old answer is used without waiting for the new one, which would not find it.
+    sandbox.write("home/.profile", "PATH=$HOME/moved:$PATH\n");
+    let memo = "home/.cache/gateway/shell-path";
+    std::fs::File::open(sandbox.path(memo)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let mut host = sandbox.host();
+    assert!(report(&host.call("mock__echo", json!({})))["pid"].is_number());
+    until("the new answer", || sandbox.read(memo).contains("moved"));
 }
 
 #[test]

@@ -135,6 +135,7 @@ fn doctor_finds_a_server_that_is_mounted_twice_and_mends_a_stale_export() {
 #[test]
 fn an_export_is_made_unasked_only_if_the_config_says_so() {
     let sandbox = Sandbox::new();
+    sandbox.write("project/.vscode/mcp.json", "{oops");
     for (mode, is_made) in [("off", false), ("if-missing", true)] {
         sandbox.config(json!({"autoExport": mode, "mcpServers": {}}));
         sandbox.succeed(&["add", mode, "--", "sh"]);
@@ -200,4 +201,50 @@ fn undoing_an_init_that_was_killed_keeps_later_changes() {
     sandbox.succeed(&["init", "--undo"]);
     assert_contains!(sandbox.read("home/.claude.json"), "later");
     assert_eq!(sandbox.status_of("mine")["state"], "not-probed");
+}
+
+#[test]
+fn undo_leaves_the_secrets_that_another_project_uses() {
+    let mut sandbox = Sandbox::new();
+    let entry = sandbox.mock("mock", json!({})).entry_with(json!({"env": {"API_KEY": "k-123456"}}));
+    for project in ["second", "project"] {
+        let servers = json!({"mcpServers": {"mock": entry}});
+        sandbox.write(&format!("{project}/.mcp.json"), servers.to_string());
+        sandbox.working = project;
+        sandbox.succeed(&["init", "--yes"]);
+    }
+    sandbox.working = "second";
+    sandbox.succeed(&["init", "--undo"]);
+    // Backups used to include the file.
+    let env = "home/.config/gateway/.env";
+    let saved = json!({"path": sandbox.path(env), "before": null, "after": sandbox.read(env)});
+    let backup = json!({"version": 1, "files": [saved]});
+    sandbox.write("home/.local/state/gateway/backups/0.json", backup.to_string());
+    sandbox.succeed(&["init", "--undo"]);
+    sandbox.working = "project";
+    assert_eq!(sandbox.call("mock__echo")["env"]["API_KEY"], "k-123456");
+}
+
+#[test]
+fn another_program_called_gateway_stops_init_before_any_change() {
+    let sandbox = Sandbox::new();
+    sandbox.write("project/.mcp.json", r#"{"mcpServers": {"gateway": {"command": "theirs"}}}"#);
+    let before = sandbox.contents("");
+    assert_contains!(sandbox.run(&["init", "--yes"]).stderr, "called `gateway`", "init` again");
+    assert_eq!(sandbox.contents(""), before);
+}
+
+#[test]
+fn a_mount_may_name_the_gateway_with_a_placeholder() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_gateway"), sandbox.path("home/gateway"))
+        .unwrap();
+    for (file, home) in [(".mcp.json", "${HOME}"), (".gemini/settings.json", "$HOME")] {
+        let entry = json!({"command": format!("{home}/gateway"), "args": ["serve"]});
+        let servers = json!({"mcpServers": {"gateway": entry}});
+        sandbox.write(&format!("project/{file}"), servers.to_string());
+    }
+    let before = sandbox.contents("project");
+    assert_contains!(sandbox.succeed(&["doctor", "--fix"]), "Everything works.");
+    assert_eq!(sandbox.contents("project"), before);
 }

@@ -1,19 +1,23 @@
 //! Telling secrets from settings, and keeping them out of everything that is shown or stored.
 
+mod entries;
+
 use std::fmt;
 use std::sync::LazyLock;
 
+pub use entries::{masked, outline, position_of_program, replace_in, written_in};
+use indexmap::IndexSet;
 use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::{Map, Value};
-
-use crate::editor::each_text;
+use serde_json::Value;
 
 const MASK: &str = "***";
 /// Masking anything shorter would garble ordinary text, and hide little.
 const MIN_LENGTH: usize = 4;
 const MIN_DOUBTFUL_LENGTH: usize = 8;
+/// How far to look into a value within a value, as in a URL's query. Each level multiplies the work.
+const MAX_DEPTH: usize = 4;
 const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "passw", "pwd", "auth", "credential", "cookie", "dsn"];
 /// These only count as whole words, unlike in `BYPASS` and `PATH`.
@@ -77,6 +81,10 @@ impl Redactor {
 
     /// Notes the value of a variable, a header or an option.
     pub fn note(&mut self, name: &str, value: &str) {
+        self.note_within(name, value, 0);
+    }
+
+    fn note_within(&mut self, name: &str, value: &str, depth: usize) {
         let is_path = value.starts_with(['/', '~', '.']) && std::path::Path::new(value).exists();
         if !is_path {
             let certainty =
@@ -87,7 +95,9 @@ impl Redactor {
             let lines = value.lines().filter(|line| line.len() >= MIN_DOUBTFUL_LENGTH);
             last_word.into_iter().chain(lines).for_each(|part| self.add(part, certainty));
         }
-        self.note_parts(value);
+        if depth < MAX_DEPTH {
+            self.note_parts_within(value, depth + 1);
+        }
     }
 
     /// Arguments are mostly package names and paths, which an error needs to show.
@@ -106,8 +116,12 @@ impl Redactor {
                 && value.contains(' ')
                 && !argument.starts_with('-')
                 && option == "-c";
-            if is_secret(name, value) && !is_script && !names_a_variable && !value.starts_with('-')
-            {
+            let is_credential = if is_plain_name(value) {
+                has_secret_name(name, value)
+            } else {
+                is_secret(name, value)
+            };
+            if is_credential && !is_script && !names_a_variable && !value.starts_with('-') {
                 self.note(name, value);
             }
             self.note_parts(argument);
@@ -117,13 +131,18 @@ impl Redactor {
 
     /// Notes the secrets inside a URL, a connection string or a piece of JSON.
     pub fn note_parts(&mut self, text: &str) {
+        self.note_parts_within(text, 0);
+    }
+
+    fn note_parts_within(&mut self, text: &str, depth: usize) {
         if let Ok(Value::Object(members)) = serde_json::from_str(text) {
             for (name, value) in members {
                 match value {
-                    Value::String(value) => self.note(&name, &value),
-                    nested => self.note_parts(&nested.to_string()),
+                    Value::String(value) => self.note_within(&name, &value, depth),
+                    nested => self.note_parts_within(&nested.to_string(), depth),
                 }
             }
+            return;
         }
         for password in
             text.contains('@').then(|| PASSWORD.captures_iter(text)).into_iter().flatten()
@@ -144,9 +163,12 @@ impl Redactor {
         self.add(&percent_decode_str(password).decode_utf8_lossy(), Certainty::Secret);
         let written =
             url.query().unwrap_or_default().split('&').filter_map(|it| it.split_once('='));
-        written.for_each(|(name, value)| self.note(name, value));
-        url.query_pairs().for_each(|(name, value)| self.note(&name, &value));
-        let parts = url.path().split('/').chain([url.username()]);
+        let written = written.map(|(name, value)| (name.into(), value.into()));
+        for (name, value) in written.chain(url.query_pairs()).collect::<IndexSet<_>>() {
+            self.note_within(&name, &value, depth);
+        }
+        let parts = url.path().split('/').filter(|part| !is_plain_name(part));
+        let parts = parts.chain([url.username()]);
         parts.filter(|part| is_secret("", part)).for_each(|it| self.add(it, Certainty::Secret));
     }
 
@@ -220,6 +242,11 @@ pub fn is_secret(name: &str, value: &str) -> bool {
     has_secret_name(name, value) || looks_generated
 }
 
+/// Words such as `keycloak-admin-tools` or `auth0-cli`, which is how packages are named.
+fn is_plain_name(text: &str) -> bool {
+    text.bytes().filter(|byte| !byte.is_ascii_lowercase() && !b"-_".contains(byte)).count() <= 1
+}
+
 fn has_secret_name(name: &str, value: &str) -> bool {
     let is_setting = SETTING_ENDINGS.iter().any(|ending| name.to_lowercase().ends_with(ending));
     has_secret_word(name) && !is_setting && !matches!(value, "true" | "false")
@@ -236,113 +263,6 @@ fn is_distinctive(value: &str) -> bool {
     value.len() >= 16
         || (value.len() >= MIN_DOUBTFUL_LENGTH
             && !value.bytes().all(|byte| byte.is_ascii_lowercase()))
-}
-
-/// The redactor for the literal values of an entry as it is written.
-pub fn written_in(entry: &Value) -> Redactor {
-    let mut redactor = Redactor::default();
-    let is_literal = |text: &&str| !text.contains("${") && !text.contains("{env:");
-    let texts = entry["args"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    texts.clone().for_each(|text| redactor.note_parts(text));
-    redactor.note_arguments(texts.map(|text| Some(text).filter(is_literal).unwrap_or_default()));
-    redactor.note_parts(entry["url"].as_str().unwrap_or_default());
-    for (name, value) in
-        ["env", "headers", "oauth"].iter().filter_map(|key| entry[key].as_object()).flatten()
-    {
-        match value.as_str() {
-            Some(value) if is_literal(&value) && is_secret(name, value) => {
-                redactor.note(name, value)
-            }
-            value => redactor.note_parts(value.unwrap_or_default()),
-        }
-    }
-    let hooks = entry["hooks"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(_, groups)| groups.as_array());
-    let hooks = hooks.flatten().filter_map(|group| group["hooks"].as_array()).flatten();
-    let profiles = entry["profiles"].as_object().into_iter().flat_map(|profiles| profiles.values());
-    for part in hooks.chain(profiles) {
-        redactor.values.extend(written_in(part).values);
-        ["token", "apiKey"]
-            .iter()
-            .for_each(|key| redactor.note(key, part[key].as_str().unwrap_or_default()));
-    }
-    redactor.values.retain(|(value, _)| is_literal(&value.expose()));
-    redactor
-}
-
-/// An entry or the settings, without the secrets that are written out in it.
-pub fn masked(written: &Value) -> Value {
-    let mut masked = written.as_object().cloned().unwrap_or_default();
-    let redactor = written_in(written);
-    masked
-        .values_mut()
-        .for_each(|value| each_text(value, "", &mut |_, text| *text = redactor.redact(text)));
-    masked.into()
-}
-
-/// Replaces each credential that is written out in an entry with what `replace` gives for its
-/// label and its value.
-pub fn replace_in(entry: &mut Map<String, Value>, mut replace: impl FnMut(&str, &str) -> String) {
-    let found = written_in(&entry.clone().into());
-    let mut secrets: Vec<_> = found
-        .values
-        .iter()
-        .filter(|(_, as_)| *as_ == Certainty::Secret)
-        .map(|(it, _)| it.expose())
-        .collect();
-    // `Bearer` stays in the header, where people expect to see it.
-    secrets.retain(|secret| {
-        !["bearer ", "basic ", "token "]
-            .iter()
-            .any(|scheme| secret.to_lowercase().starts_with(scheme))
-    });
-    for (key, value) in entry
-        .iter_mut()
-        .filter(|(key, _)| ["args", "env", "url", "headers", "oauth"].contains(&key.as_str()))
-    {
-        each_text(value, "secret", &mut |label, text| {
-            // A short password may also be a word in a package's name.
-            let is_meant = |secret: &str, text: &str| {
-                is_distinctive(secret)
-                    || text == secret
-                    || text.contains(&format!("={secret}"))
-                    || text.contains(&format!(":{secret}@"))
-            };
-            for secret in &secrets {
-                if text.contains(secret) && is_meant(secret, text) {
-                    let in_url = format!(":{secret}@");
-                    let label = if key == "headers" && label.eq_ignore_ascii_case("authorization") {
-                        "token"
-                    } else {
-                        label
-                    };
-                    let placeholder = replace(label, secret);
-                    *text = if text.contains(&in_url) {
-                        text.replace(&in_url, &format!(":{placeholder}@"))
-                    } else {
-                        text.replace(secret, &placeholder)
-                    };
-                }
-            }
-        });
-    }
-}
-
-/// An entry on one line, for a person to approve.
-///
-/// Only single words are masked, so that a command cannot hide behind a secret-looking name.
-pub fn outline(entry: &Value) -> String {
-    let mut redactor = written_in(entry);
-    let is_word = |text: &str| !text.contains([' ', ';', '|', '&', '$', '`', '(']);
-    redactor.values.retain(|(value, _)| is_word(value.expose()));
-    let fields = entry.as_object().into_iter().flatten().map(|(key, value)| {
-        let shown = value.to_string();
-        format!("{key} {}", if key == "command" { shown } else { redactor.redact(&shown) })
-    });
-    fields.collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
