@@ -24,7 +24,7 @@ static PRESETS: Folder<Preset> =
 static GUARDS: LazyLock<Guards> =
     LazyLock::new(|| data::parse("guards", include_bytes!("../../../registry/guards.json")));
 
-/// A worker gets this much of each end of a failed command's output.
+/// A worker gets this much of each end of a command's stdout, and of its stderr.
 const EXCERPT_BYTES: usize = 3000;
 
 #[derive(
@@ -244,18 +244,18 @@ pub fn project_folder(locations: &Locations, root: &Path) -> PathBuf {
         .into()
 }
 
-/// Both ends of what a command printed: compilers say the most at the start, test runners at the end.
+/// Both ends of each stream: compilers say the most at the start, test runners at the end.
 pub fn excerpt(output: &Output) -> String {
-    let text = format!("{}\n{}", output.stdout.trim_end(), output.stderr.trim_end());
-    let text = text.trim_matches('\n');
-    if text.len() <= 2 * EXCERPT_BYTES {
-        return text.into();
-    }
-    let (head, tail) = (
-        text.floor_char_boundary(EXCERPT_BYTES),
-        text.ceil_char_boundary(text.len() - EXCERPT_BYTES),
-    );
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
+    let ends = |text: &str| {
+        if text.len() <= 2 * EXCERPT_BYTES {
+            return text.into();
+        }
+        let head = text.floor_char_boundary(EXCERPT_BYTES);
+        let tail = text.ceil_char_boundary(text.len() - EXCERPT_BYTES);
+        format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
+    };
+    let streams = [&output.stdout, &output.stderr].map(|text| ends(text.trim_end()));
+    streams.join("\n").trim_matches('\n').into()
 }
 
 fn holds(condition: &str, folder: &Path) -> bool {

@@ -8,8 +8,11 @@ use crate::support::*;
 
 #[test]
 fn a_false_claim_goes_back_with_the_output_and_then_fails() {
-    let project =
+    let mut project =
         Project::new(json!([always(json!([sh("echo 1$(cat answer.txt) >answer.txt"), done()]))]));
+    let test = project.read("project/tests/answer.sh");
+    project.write("project/tests/answer.sh", format!("seq 5000; seq 5000 >&2\n{test}"));
+    project.accept_edits();
     let run = project.task("failed");
     assert_eq!(run["reason"], "the check `sh tests/answer.sh` exited with status 1, after 3 tries");
     assert_eq!(run["verified"], false);
