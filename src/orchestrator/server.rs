@@ -146,6 +146,11 @@ impl Server {
         }
         let runs = Runs::open(&config.locations)?;
         if tool == "start" {
+            // A request has more, such as `apply`, which policy may have denied as a tool.
+            let offered = &ORCHESTRATOR_TOOLS[tool]["inputSchema"]["properties"];
+            if let Some(key) = arguments.keys().find(|key| offered.get(key).is_none()) {
+                return Err(wrong(format!("`start` takes no `{key:.100}`.")));
+            }
             let (id, _) = runs.start(&config, parse(arguments).map_err(wrong)?).await?;
             return describe(&runs, runs.status(Some(&id))?, View::Summary).await;
         }

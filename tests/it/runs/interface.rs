@@ -13,6 +13,8 @@ fn a_run_outlives_the_host_that_started_it_and_another_takes_it_up() {
     let project =
         Project::new(json!([once(always(json!([wait, asks]))), always(json!([solve(), done()]))]));
     let mut first = project.host();
+    let applying = first.call("orchestrator__start", json!({"goal": "Go", "apply": true}));
+    assert_contains!(failure(&applying), "takes no `apply`");
     let started = report(
         &first.call("orchestrator__start", json!({"goal": "Go", "workflow": "task", "role": null})),
     );
