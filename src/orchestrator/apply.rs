@@ -5,8 +5,10 @@ use std::fs;
 use std::path::Path;
 
 use super::git::{Change, Checkout};
+use super::memory::Memory;
 use super::run::{Run, State};
 use super::store::Store;
+use crate::config::Config;
 use crate::problem::{Problem, Result};
 use crate::{files, platform};
 
@@ -50,6 +52,14 @@ pub async fn apply(run: &mut Run, store: &Store) -> Result<()> {
     }
     run.stop(State::Applied, reason);
     Ok(())
+}
+
+/// Claims are verified on the working tree, so those of a run can hold once it is applied.
+pub async fn consolidate(run: &mut Run, config: &Config) {
+    if run.state == State::Applied {
+        let outcome = Memory::of(&config.locations, &run.project()).consolidate(config).await;
+        run.progress.notes.extend(outcome.err().map(|problem| problem.detail));
+    }
 }
 
 /// What git would destroy without a word: ignored files, and whatever is in another repository.

@@ -12,7 +12,7 @@ use super::git::Worktrees;
 use super::run::{Run, State};
 use super::status::Status;
 use super::store::{Event, Store};
-use super::{Request, apply, intake};
+use super::{Request, apply, branches, intake};
 use crate::config::{Config, IN_RUN_VARIABLE, Locations};
 use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
@@ -109,7 +109,7 @@ impl Runs {
             (State::Running | State::Applied, ..) => return Err(wrong_state(&run, "take a reply")),
             (_, Some(false), None) => {
                 run.stop(State::Cancelled, "not approved".into());
-                return self.put_away(run).await;
+                return self.put_away(&mut run).await;
             }
             (State::Waiting, None, None) => {
                 return Err(Problem::invalid(
@@ -157,7 +157,7 @@ impl Runs {
             State::Applied | State::Done => Err(wrong_state(&run, "be cancelled")),
             _ => {
                 run.stop(State::Cancelled, "cancelled by the user".into());
-                self.put_away(run).await
+                self.put_away(&mut run).await
             }
         }
     }
@@ -178,10 +178,9 @@ impl Runs {
                 (format!("unverified: the run had not finished ({})", run.state), None);
         }
         apply::apply(&mut run, &self.store).await?;
-        if let Err(problem) = run.memory(&self.locations).consolidate(config).await {
-            run.progress.notes.insert(problem.detail);
-        }
-        self.put_away(run).await
+        self.put_away(&mut run).await?;
+        apply::consolidate(&mut run, config).await;
+        self.store.save(&run)
     }
 
     /// Forgets a stopped run, and removes its worktrees and whichever of its branches are as it left them.
@@ -267,19 +266,10 @@ impl Runs {
         self.store.save(run)
     }
 
-    async fn put_away(&self, mut run: Run) -> Result<()> {
-        let is_spent = run.state == State::Applied;
-        let own = run.branch();
-        let has_change = run.has_change();
-        for (name, at) in run
-            .branches
-            .extract_if(.., |name, _| is_spent || (*name == own && !has_change))
-            .collect::<Vec<_>>()
-        {
-            run.checkout.remove_branch(&name, &at).await?;
-        }
-        self.store.save(&run)?;
-        self.remove_worktrees(&run)
+    async fn put_away(&self, run: &mut Run) -> Result<()> {
+        branches::publish(run).await?;
+        self.store.save(run)?;
+        self.remove_worktrees(run)
     }
 
     fn remove_worktrees(&self, run: &Run) -> Result<()> {
@@ -295,7 +285,9 @@ fn wrong_state(run: &Run, action: &str) -> Problem {
         _ if run.has_change() => format!(
             "`gateway runs resume {id}` goes on, and `apply --force` takes the work as it is."
         ),
-        _ => "It has made no change.".into(),
+        _ => run.describe_work_aside().map_or("It has made no change.".into(), |aside| {
+            format!("Its {aside}, and `gateway runs resume {id}` goes on.")
+        }),
     };
     Problem::invalid(format!("run {id} is {state}, so it cannot {action}"), hint)
 }

@@ -13,6 +13,7 @@ mod intake;
 mod status;
 
 mod apply;
+mod branches;
 mod store;
 mod worker;
 

@@ -113,10 +113,10 @@ pub fn result(status: &Status, changes: &str) -> String {
         ),
         Next::Nothing => String::new(),
     };
-    let branches = (!status.branches.is_empty() && !changes.is_empty())
-        .then(|| format!("On {}", status.branches.join(", ")));
-    let facts: Vec<_> =
-        branches.into_iter().chain(Some(spent).filter(|it| !it.is_empty())).collect();
+    // The warnings name any others.
+    let own = status.branches.iter().find(|name| name.ends_with(&format!("/{id}")));
+    let branch = own.filter(|_| !changes.is_empty()).map(|name| format!("On {name}"));
+    let facts: Vec<_> = branch.into_iter().chain(Some(spent).filter(|it| !it.is_empty())).collect();
     let facts =
         if facts.is_empty() { String::new() } else { paint(DIM, &facts.join(" · ")) + "\n" };
     let next = if next.is_empty() { next } else { output::hanging(&paint(HINT, "→ "), &next) };

@@ -8,6 +8,7 @@ use super::attempt::{Attempt, Job};
 use super::{Engine, MAIN_LANE};
 use crate::config::orchestration::{Form, Seat};
 use crate::files;
+use crate::orchestrator::branches;
 use crate::orchestrator::library::routing::RULES;
 use crate::orchestrator::library::{Fan, Globs, Role, Step};
 use crate::orchestrator::run::findings::{self, Severity};
@@ -209,7 +210,7 @@ impl Engine<'_> {
                 progress.unmerged.extend(work.map(|work| (job.label.clone(), work)));
             }
             (None, Some(work)) if job.label.is_empty() => run.head = work,
-            (_, Some(work)) => self.keep_aside(run, &job.label, work).await?,
+            (_, Some(work)) => branches::keep_aside(run, &job.label, work).await?,
             (_, None) => {}
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! A merge step. A slice that conflicts is done again on top of the others: no model merges.
 
 use super::Engine;
+use crate::orchestrator::branches;
 use crate::orchestrator::run::{Flow, Run, StepState};
 use crate::problem::Result;
 
@@ -24,7 +25,7 @@ impl Engine<'_> {
                         files.join(", ")
                     ));
                     run.progress.finished.retain(|id| *id != slice);
-                    self.keep_aside(run, &slice, work).await?;
+                    branches::keep_aside(run, &slice, work).await?;
                     continue;
                 }
             }

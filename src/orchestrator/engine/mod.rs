@@ -9,6 +9,7 @@ mod brief;
 mod check;
 mod ending;
 mod merge;
+mod notes;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
 use super::sandbox::{self, Access, Grounds, Level, Sandbox};
 use super::store::Store;
+use super::{apply, branches};
 use crate::config::hooks::HookEvent;
 use crate::config::orchestration::{Form, Isolation, Orchestration};
 use crate::config::{Config, Locations, Overrides};
@@ -84,7 +86,7 @@ impl<'a> Engine<'a> {
         Ok(Self {
             id: run.id.clone(),
             library: Library::load(&config, &settings)?.into(),
-            memory: run.memory(&config.locations),
+            memory: Memory::of(&config.locations, &run.project()),
             worktrees: Worktrees::new(&run.checkout, &store.folder_of(&run.id), &run.id),
             levels: RefCell::default(),
             seats: Semaphore::new(settings.limits.parallel.get()),
@@ -111,8 +113,9 @@ impl<'a> Engine<'a> {
         }
 
         let outcome = self.take_steps(run).await;
-        self.leave_notes(run).await;
-        let published = self.publish(run).await;
+        self.leave_notes(run);
+        apply::consolidate(run, &self.config).await;
+        let published = branches::publish(run).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;
         if let Err(problem) = self.tidy().await {
@@ -123,7 +126,7 @@ impl<'a> Engine<'a> {
 
     async fn take_steps(&self, run: &mut Run) -> Result<()> {
         while run.state == State::Running {
-            self.publish(run).await?;
+            branches::publish(run).await?;
             self.store.save(run)?;
             // A step that fails halfway must leave no trace, or it could not be taken again.
             let mut next = run.clone();
@@ -277,10 +280,9 @@ impl<'a> Engine<'a> {
             access,
             checkout: Some(&run.checkout),
             env: run.pipeline.env(),
-            search_paths: run.pipeline.search_paths(
-                &run.checkout.root.join(&run.prefix),
-                &worktree.root.join(&run.prefix),
-            ),
+            search_paths: run
+                .pipeline
+                .search_paths(&run.project(), &worktree.root.join(&run.prefix)),
             caches: self.config.paths(run.pipeline.caches()),
         };
         Sandbox::new(self.level(isolation).await?, &self.config, &self.settings, grounds)

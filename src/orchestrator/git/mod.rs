@@ -155,6 +155,11 @@ impl Checkout {
         if found.status.success() { self.resolve(&text(&found.stdout)).await } else { Ok(None) }
     }
 
+    pub async fn is_ancestor(&self, earlier: &Revision, later: &Revision) -> Result<bool> {
+        let args = ["merge-base", "--is-ancestor", &earlier.commit, &later.commit];
+        Ok(self.attempt(&args).await?.status.success())
+    }
+
     pub fn shadow(&self) -> Result<Shadow> {
         let copy = || {
             let folder = tempfile::tempdir()?;

@@ -22,8 +22,7 @@ use super::checks::Pipeline;
 use super::git::{Checkout, Revision};
 use super::library::routing::RULES;
 use super::library::{Step, Workflow};
-use super::memory::{Claim, Memory};
-use crate::config::Locations;
+use super::memory::Claim;
 
 /// What a run is asked to do.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -165,8 +164,17 @@ impl Run {
         format!("gateway/{}", self.id)
     }
 
-    pub fn memory(&self, locations: &Locations) -> Memory {
-        Memory::of(locations, &self.checkout.root.join(&self.prefix))
+    /// The project's folder in the user's checkout.
+    pub fn project(&self) -> PathBuf {
+        self.checkout.root.join(&self.prefix)
+    }
+
+    /// Says which branches hold work that is not in its change, if it has stopped with any.
+    pub fn describe_work_aside(&self) -> Option<String> {
+        let names = self.branches.keys().filter(|name| **name != self.branch());
+        let names = Vec::from_iter(names.map(String::as_str)).join(", ");
+        (!names.is_empty() && self.state != State::Running)
+            .then(|| format!("work that is not part of the change is on {names}"))
     }
 
     pub fn has_change(&self) -> bool {
@@ -198,6 +206,7 @@ impl Run {
         touched
             .into_iter()
             .chain(doubt)
+            .chain(self.describe_work_aside())
             .chain(self.progress.notes.clone())
             .chain(suggestions)
             .collect()

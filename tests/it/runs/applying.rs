@@ -174,3 +174,30 @@ fn a_commit_on_the_branch_while_the_run_goes_on_is_kept() {
     assert_eq!(run["verified"], true);
     assert_contains!(project.run(&["runs", "reply", &id, "no"]).stderr, "has asked nothing");
 }
+
+#[test]
+fn a_forced_apply_keeps_the_slices_that_were_not_merged() {
+    let refuses = json!({"respond": {"result": {"stopReason": "refusal"}}});
+    let claims = report_with(json!({"claims": [{"text": "B is bare", "verify": "false"}]}));
+    let project = Project::new(json!([
+        on_slice("a", json!([sh("touch a"), done()])),
+        on_slice("b", json!([sh("touch b"), claims])),
+        on_slice("c", json!([sh("touch c"), refuses])),
+    ]));
+    let fail = |slices| {
+        let file = project.write("plan.json", plan(slices).to_string());
+        project.expect("failed", &["run", "--plan", file.to_str().unwrap()])
+    };
+    let early = fail(json!([slice("b", &["b"], &[]), slice("c", &["c"], &[])]));
+    let refused = project.run(&["runs", "apply", "--force"]).stderr;
+    assert_contains!(refused, &format!("gateway/{}-b", id_of(&early)));
+
+    fail(json!([slice("a", &["a"], &[]), slice("b", &["b"], &["a"]), slice("c", &["c"], &["a"])]));
+    let run = project.expect("applied", &["runs", "apply", "--force"]);
+    assert!(project.path("project/a").exists() && !project.path("project/b").exists());
+    for slice in ["b", "c"] {
+        let branch = format!("gateway/{}-{slice}", id_of(&run));
+        assert_contains!(run["warnings"], &branch);
+        project.git(&format!("show {branch}:{slice}"));
+    }
+}
