@@ -1,5 +1,6 @@
 //! Version 1 of the Agent Client Protocol, in our own terms. No other module names its crate.
 
+mod ability;
 pub mod client;
 pub mod server;
 mod usage;
@@ -8,6 +9,7 @@ use std::future::ready;
 use std::io;
 use std::path::PathBuf;
 
+pub use ability::Ability;
 use agent_client_protocol::Lines;
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -40,15 +42,6 @@ pub struct Allowance {
 pub enum Choice {
     Model,
     Effort,
-}
-
-/// What an agent can do with tools of its own.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ability {
-    Read,
-    Edit,
-    Run,
-    Fetch,
 }
 
 /// Lines of a bounded length. One that is no message is some stray print, and is passed over.

@@ -16,14 +16,6 @@ use crate::config::{Config, Profile};
 use crate::orchestrator::sandbox::Level;
 use crate::problem::{Problem, Result, suggestion};
 
-/// The names that Claude Code and OpenCode give their own tools.
-const OWN_TOOLS: [(Ability, &[&str]); 4] = [
-    (Ability::Read, &["Read", "Grep", "Glob", "List", "LS"]),
-    (Ability::Edit, &["Edit", "Write", "MultiEdit", "NotebookEdit", "Patch"]),
-    (Ability::Run, &["Bash", "Shell"]),
-    (Ability::Fetch, &["WebFetch", "WebSearch"]),
-];
-
 pub struct Role {
     pub name: String,
     pub entry: RoleEntry,
@@ -246,19 +238,5 @@ impl Role {
         let mut config = config.for_worker(profile);
         config.add_hooks(&self.entry.hooks, &self.folder);
         config
-    }
-}
-
-impl Ability {
-    fn of_tool(name: &str) -> Option<Self> {
-        OWN_TOOLS
-            .iter()
-            .find(|(_, tools)| tools.iter().any(|it| it.eq_ignore_ascii_case(name)))
-            .map(|it| it.0)
-    }
-
-    /// The name that hooks know it by.
-    pub fn tool_name(self) -> &'static str {
-        OWN_TOOLS.iter().find(|it| it.0 == self).expect("each is listed").1[0]
     }
 }

@@ -2,55 +2,31 @@
 //!
 //! Every change is made under one lock, so runs and hosts that write at once lose nothing.
 
+mod claim;
+mod consolidation;
 mod durable;
 mod notebook;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub use self::claim::{Claim, Kind};
 use self::durable::Durable;
-use self::notebook::{FORMAT_VERSION, Filed, Notebook, Standing, Summary};
+use self::notebook::{FORMAT_VERSION, Notebook, Standing, Summary};
 use super::checks;
 use super::git::Checkout;
-use super::sandbox::{Access, Grounds, Level, Sandbox};
 use crate::catalog::TextIndex;
 use crate::config::{Config, Locations};
 use crate::problem::{Problem, Result};
 use crate::{files, journal};
 
 const SUMMARY_WORDS: usize = 200;
-const SUMMARY_LIFE: Duration = Duration::from_hours(7 * 24);
-const VERIFY_TIME: Duration = Duration::from_secs(30);
-const MAX_CLAIM_CHARS: usize = 1000;
 
 pub struct Memory {
     project: PathBuf,
     notebook: PathBuf,
-}
-
-/// Something that later work should know, and that the code does not say.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Claim {
-    pub text: String,
-    #[serde(default)]
-    pub kind: Kind,
-    /// A quick, read-only command that exits 0 while it holds.
-    #[schemars(with = "String", required)]
-    pub verify: Option<String>,
-    #[schemars(skip)]
-    pub replaces: Option<String>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Decision,
-    Error,
 }
 
 #[derive(Serialize)]
@@ -58,13 +34,6 @@ pub struct Recalled {
     /// A durable file, or `provisional`, `observation`, `suggestion` or `last run`.
     pub source: String,
     pub text: String,
-}
-
-#[derive(Default, Serialize)]
-pub struct Consolidation {
-    pub promoted: usize,
-    pub merged: usize,
-    pub archived: usize,
 }
 
 impl Memory {
@@ -174,50 +143,6 @@ impl Memory {
         })
     }
 
-    /// Promotes the claims that hold, archives those that no longer do, and merges repeats.
-    pub async fn consolidate(&self, config: &Config) -> Result<Consolidation> {
-        let (claims, mut verdicts) = (self.read()?.claims, Vec::new());
-        let sandbox = if claims.is_empty() { None } else { self.sandbox(config).await? };
-        for filed in claims {
-            verdicts.push((
-                self.verify(sandbox.as_ref(), filed.claim.verify.as_deref().unwrap_or_default())
-                    .await,
-                filed,
-            ));
-        }
-        self.change(|notebook| {
-            let mut done = Consolidation::default();
-            for (holds, Filed { claim, standing }) in verdicts {
-                match (standing, holds) {
-                    (Standing::Provisional, Some(true)) => {
-                        self.promote(notebook, &claim)?;
-                        done.promoted += 1;
-                    }
-                    // It may hold again, on another branch for one.
-                    (Standing::Promoted, Some(false)) => {
-                        done.archived +=
-                            self.retire(notebook, &claim.text, "its check no longer passes")?;
-                        notebook.file(claim);
-                    }
-                    _ => {}
-                }
-            }
-            for kind in Kind::ALL {
-                let mut file = Durable::open(&self.project, kind)?;
-                let mut known: BTreeSet<_> = file
-                    .entries()
-                    .iter()
-                    .filter(|it| it.own_line.is_none())
-                    .map(|it| gist(&it.text))
-                    .collect();
-                done.merged += file.archive(|entry| {
-                    (!known.insert(gist(&entry.text))).then(|| "a repeat".into())
-                })?;
-            }
-            Ok(done)
-        })
-    }
-
     /// Promotes the provisional claim that has `text`, or else withdraws that claim or entry. Gives it whole.
     pub fn settle(&self, text: &str, is_true: bool) -> Result<String> {
         self.change(|notebook| {
@@ -290,33 +215,6 @@ impl Memory {
         Kind::ALL.into_iter().map(archive).sum()
     }
 
-    /// A model wrote the commands, so with no sandbox to keep them from writing they are not run.
-    async fn sandbox(&self, config: &Config) -> Result<Option<Sandbox>> {
-        let settings = config.orchestration()?;
-        let level = Level::find(settings.isolation, &settings.container).await?;
-        (!level.is_none())
-            .then(|| {
-                Sandbox::new(
-                    level,
-                    config,
-                    &settings,
-                    Grounds::in_place(&self.project, Access::Read),
-                )
-            })
-            .transpose()
-    }
-
-    /// `None` if it could not be told, such as when the command is not installed.
-    async fn verify(&self, sandbox: Option<&Sandbox>, command: &str) -> Option<bool> {
-        sandbox?
-            .shell(command, VERIFY_TIME)
-            .await
-            .ok()?
-            .code
-            .filter(|code| *code <= 2)
-            .map(|code| code == 0)
-    }
-
     fn read(&self) -> Result<Notebook> {
         Ok(files::read_versioned(&self.notebook, FORMAT_VERSION, "delete it")?.unwrap_or_default())
     }
@@ -330,54 +228,6 @@ impl Memory {
             &serde_json::to_vec_pretty(&notebook).expect("it serializes"),
         )
         .map(|()| outcome)
-    }
-}
-
-impl Notebook {
-    fn file(&mut self, claim: Claim) {
-        if claim.verify.is_some()
-            && !self
-                .claims
-                .iter()
-                .any(|it| it.claim.text == claim.text && it.claim.verify == claim.verify)
-        {
-            self.claims.retain(|it| it.claim.text != claim.text);
-            self.claims.push(Filed { claim, standing: Standing::Provisional });
-        }
-    }
-
-    fn fresh_summary(&self) -> Option<String> {
-        let is_fresh = |summary: &&Summary| {
-            u128::from(journal::now().saturating_sub(summary.at)) < SUMMARY_LIFE.as_millis()
-        };
-        self.summary.as_ref().filter(is_fresh).map(|summary| summary.text.clone())
-    }
-}
-
-impl Claim {
-    /// On one line, and with nothing that could end or start a comment.
-    pub fn tidied(self) -> Result<Self, String> {
-        let text =
-            self.text.split_whitespace().collect::<Vec<_>>().join(" ").replace("<!--", "&lt;!--");
-        if !(1..=MAX_CLAIM_CHARS).contains(&text.chars().count()) {
-            return Err(format!("a memory must have 1 to {MAX_CLAIM_CHARS} characters"));
-        } else if let Some(what) = checks::precommit::secret_in(&text) {
-            return Err(format!("that looks like {what}, and memory is committed"));
-        }
-        let filled = |text: Option<String>| text.filter(|it| !it.trim().is_empty());
-        Ok(Self { text, verify: filled(self.verify), replaces: filled(self.replaces), ..self })
-    }
-}
-
-impl Kind {
-    const ALL: [Self; 2] = [Self::Decision, Self::Error];
-
-    fn file_name(self) -> &'static str {
-        if self == Self::Decision { "project_decisions.md" } else { "error_patterns.md" }
-    }
-
-    fn title(self) -> &'static str {
-        if self == Self::Decision { "Project decisions" } else { "Error patterns" }
     }
 }
 

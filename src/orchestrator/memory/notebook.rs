@@ -1,13 +1,16 @@
 //! What is remembered of a project outside it, in the state folder. This is a stored format.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Claim;
+use crate::journal;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_NOTES: usize = 200;
+const SUMMARY_LIFE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -42,6 +45,27 @@ pub struct Summary {
     /// In milliseconds since 1970.
     pub at: u64,
     pub text: String,
+}
+
+impl Notebook {
+    pub fn file(&mut self, claim: Claim) {
+        if claim.verify.is_some()
+            && !self
+                .claims
+                .iter()
+                .any(|it| it.claim.text == claim.text && it.claim.verify == claim.verify)
+        {
+            self.claims.retain(|it| it.claim.text != claim.text);
+            self.claims.push(Filed { claim, standing: Standing::Provisional });
+        }
+    }
+
+    pub fn fresh_summary(&self) -> Option<String> {
+        let is_fresh = |summary: &&Summary| {
+            u128::from(journal::now().saturating_sub(summary.at)) < SUMMARY_LIFE.as_millis()
+        };
+        self.summary.as_ref().filter(is_fresh).map(|summary| summary.text.clone())
+    }
 }
 
 /// Adds to a list that forgets its oldest.
