@@ -122,8 +122,9 @@ impl Engine<'_> {
             None => Err(Fault::lasting("was stopped")),
         };
         let (open_todos, most_todos) = session.desk().state.locked().todos();
-        let _ =
-            self.memory.observe(std::mem::take(&mut session.desk().state.locked().observations));
+        let _ = self
+            .memory
+            .observe(&self.config, std::mem::take(&mut session.desk().state.locked().observations));
         session.close().await;
 
         let summary = report.as_ref().map_or("Unfinished work", |report| &report.summary);

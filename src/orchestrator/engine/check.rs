@@ -156,10 +156,13 @@ impl Engine<'_> {
                 self.store.log(&self.id, record, "check", &format!("$ {command}\n{details}"))?;
                 if output.code != Some(0) {
                     let last_words = details.lines().next_back().unwrap_or_default();
-                    let _ = self.memory.observe(vec![format!(
-                        "`{command}` {}: {last_words:.300}",
-                        output.describe_ending()
-                    )]);
+                    let _ = self.memory.observe(
+                        &self.config,
+                        vec![format!(
+                            "`{command}` {}: {last_words:.300}",
+                            output.describe_ending()
+                        )],
+                    );
                     return Ok(Some(Failure {
                         reason: format!("the check `{command}` {}", output.describe_ending()),
                         details,

@@ -36,7 +36,8 @@ impl Engine<'_> {
             "Goal: {goal:.400} It ended {}: {:.300}. {}",
             run.state, run.reason, progress.summary
         );
-        let outcome = self.memory.note_run(&summary, &progress.claims, &progress.suggestions);
+        let outcome =
+            self.memory.note_run(&self.config, &summary, &progress.claims, &progress.suggestions);
         run.progress.notes.extend(outcome.err().map(|problem| problem.detail));
     }
 }

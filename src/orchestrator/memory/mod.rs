@@ -93,7 +93,7 @@ impl Memory {
     /// Says whether it is durable. One with no way to verify it is taken on the user's word.
     pub async fn remember(&self, config: &Config, claim: Claim) -> Result<bool> {
         let mut claim = claim.tidied().map_err(|mistake| Problem::invalid(mistake, ""))?;
-        if config.redactors().any(|it| it.redact_json(&claim.text) != claim.text) {
+        if !is_free_of_secrets(config)(&claim.text) {
             return Err(Problem::invalid(
                 "that has a secret of the config's in it, and memory is committed",
                 "",
@@ -118,27 +118,36 @@ impl Memory {
     }
 
     /// What a run leaves. None of it is durable yet, since a run does not touch the working tree.
-    pub fn note_run(&self, summary: &str, claims: &[Claim], suggestions: &[String]) -> Result<()> {
+    pub fn note_run(
+        &self,
+        config: &Config,
+        summary: &str,
+        claims: &[Claim],
+        suggestions: &[String],
+    ) -> Result<()> {
+        let is_safe = is_free_of_secrets(config);
         let text = summary.split_whitespace().take(SUMMARY_WORDS).collect::<Vec<_>>().join(" ");
         self.change(|notebook| {
-            notebook.summary = Some(Summary { at: journal::now(), text });
-            claims.iter().for_each(|claim| notebook.file(claim.clone()));
-            suggestions
-                .iter()
-                .for_each(|text| notebook::note(&mut notebook.suggestions, text.clone()));
+            notebook.summary = is_safe(summary).then(|| Summary { at: journal::now(), text });
+            for claim in claims.iter().filter(|claim| is_safe(&claim.text)) {
+                notebook.file(claim.clone());
+            }
+            for text in suggestions.iter().filter(|text| is_safe(text)) {
+                notebook::note(&mut notebook.suggestions, text.clone());
+            }
             Ok(())
         })
     }
 
-    pub fn observe(&self, observations: Vec<String>) -> Result<()> {
+    pub fn observe(&self, config: &Config, observations: Vec<String>) -> Result<()> {
         if observations.is_empty() {
             return Ok(());
         }
+        let is_safe = is_free_of_secrets(config);
         self.change(|notebook| {
-            observations
-                .into_iter()
-                .filter(|text| checks::precommit::secret_in(text).is_none())
-                .for_each(|text| notebook::note(&mut notebook.observations, text));
+            for text in observations.into_iter().filter(|text| is_safe(text)) {
+                notebook::note(&mut notebook.observations, text);
+            }
             Ok(())
         })
     }
@@ -228,6 +237,16 @@ impl Memory {
             &serde_json::to_vec_pretty(&notebook).expect("it serializes"),
         )
         .map(|()| outcome)
+    }
+}
+
+/// Tells whether a text has neither a secret of the config's nor anything that looks like one.
+fn is_free_of_secrets(config: &Config) -> impl Fn(&str) -> bool {
+    let redactors: Vec<_> = config.redactors().collect();
+    move |text| {
+        let json = serde_json::json!(text).to_string();
+        checks::precommit::secret_in(text).is_none()
+            && redactors.iter().all(|it| it.redact_json(&json) == json)
     }
 }
 

@@ -156,3 +156,16 @@ fn an_idle_gateway_consolidates() {
     let _host = sandbox.host();
     until("the repeat to go", || sandbox.read(DECISIONS).matches("Twice").count() == 1);
 }
+
+#[test]
+fn a_secret_of_the_configs_is_not_remembered_whoever_says_it() {
+    let text = "The login is FAKE-Zq81-77xy";
+    let claims = json!([{"text": text, "verify": "true"}, {"text": "Plain", "verify": "true"}]);
+    let says = report_with(json!({"summary": text, "claims": claims, "suggestion": text}));
+    let project = Project::new(json!([always(json!([solve(), says]))]));
+    let db = json!({"command": "true", "env": {"DB_TOKEN": "FAKE-Zq81-77xy"}});
+    project.configure(json!({"mcpServers": {"db": db}}), json!({}));
+    assert_contains!(project.run(&["memory", "remember", text]).stderr, "has a secret");
+    project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
+    assert_eq!(pluck(&project.json(&["memory"]), "text"), ["Plain"]);
+}
