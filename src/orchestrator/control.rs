@@ -212,7 +212,7 @@ impl Runs {
 
     fn here(&self, limit: u32) -> Result<Vec<Run>> {
         let folder = self.locations.project.canonicalize().unwrap_or_default();
-        self.store.runs_around(&folder.to_string_lossy(), limit)
+        self.store.runs_around(&folder, limit)
     }
 
     /// A run that the journal has as running may have been killed.

@@ -1,7 +1,7 @@
 //! The journal of runs, in SQLite. Each row is the JSON of a type in `run`.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{MAIN_SEPARATOR_STR, Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -86,10 +86,13 @@ impl Store {
         )
     }
 
-    /// Those in the checkout that holds a folder, newest first.
-    pub fn runs_around(&self, folder: &str, limit: u32) -> Result<Vec<Run>> {
-        let sql = "SELECT json FROM runs WHERE instr(?1 || ?2, root || ?2) = 1 ORDER BY rowid DESC LIMIT ?3";
-        self.query(sql, params![folder, std::path::MAIN_SEPARATOR_STR, limit])
+    /// Those in the checkout that holds a folder, and not in one around that. Newest first.
+    pub fn runs_around(&self, folder: &Path, limit: u32) -> Result<Vec<Run>> {
+        let is_root = |it: &&Path| it.join(".git").is_file() || it.join(".git/HEAD").exists();
+        let nearest = folder.ancestors().find(is_root).unwrap_or("".as_ref()).to_string_lossy();
+        let sql = "SELECT json FROM runs WHERE instr(?1 || ?2, root || ?2) = 1
+            AND length(root) >= length(?3) ORDER BY rowid DESC LIMIT ?4";
+        self.query(sql, params![folder.to_string_lossy(), MAIN_SEPARATOR_STR, nearest, limit])
     }
 
     pub fn save_record(&self, run: &str, record: &Record) -> Result<()> {
@@ -140,7 +143,7 @@ impl Store {
     }
 
     /// A lock among all processes, for which this one waits without holding up its other work.
-    pub async fn take_turn(&self, name: impl AsRef<std::path::Path>) -> Result<File> {
+    pub async fn take_turn(&self, name: impl AsRef<Path>) -> Result<File> {
         let path = self.folder.join(name);
         tokio::task::spawn_blocking(move || files::lock(&path)).await.expect("it does not panic")
     }

@@ -102,6 +102,10 @@ fn a_project_in_a_subfolder_is_worked_on_there() {
     project.sandbox.working = "project/app/deep";
     project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
     assert!(project.path("project/app/made").exists());
+
+    assert_eq!(project.json(&["runs", "show"])["state"], "applied");
+    project.git("init -q app/deep");
+    assert_contains!(project.run(&["runs", "apply"]).stderr, "no runs yet");
 }
 
 #[test]
