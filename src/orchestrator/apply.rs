@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::problem::{Problem, Result};
 use crate::{files, platform};
 
+/// Saves the run as soon as the files are written.
 pub async fn apply(run: &mut Run, store: &Store) -> Result<()> {
     let (id, branch) = (run.id.clone(), run.branch());
     if run.checkout.branch(&branch).await?.is_some_and(|tip| tip.tree != run.head.tree) {
@@ -51,7 +52,7 @@ pub async fn apply(run: &mut Run, store: &Store) -> Result<()> {
         reason = format!("applied to the working tree; unverified: {doubt}");
     }
     run.stop(State::Applied, reason);
-    Ok(())
+    store.save(run)
 }
 
 /// Claims are verified on the working tree, so those of a run can hold once it is applied.

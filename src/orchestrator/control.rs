@@ -215,10 +215,13 @@ impl Runs {
         self.store.runs_around(&folder, limit)
     }
 
-    /// A run that the journal has as running may have been killed.
+    /// A run that the journal has as running may have been killed, and one that has applied itself
+    /// may still be tidying up.
     fn as_it_stands(&self, run: Run) -> Result<Run> {
-        if run.state != State::Running || self.store.is_claimed(&run.id) {
+        if !(run.state == State::Running || (run.state == State::Applied && run.request.apply)) {
             return Ok(run);
+        } else if self.store.is_claimed(&run.id) {
+            return Ok(Run { state: State::Running, ..run });
         }
         // It may as well have ended since it was read.
         let mut run = self.store.runs(&run.id)?.pop().unwrap_or(run);

@@ -98,7 +98,7 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Leaves the run stopped but not saved, so that nobody sees it end before all is tidy.
+    /// Leaves the run stopped, for the caller to save: nobody is to see it end before all is tidy.
     async fn drive(&self, run: &mut Run) -> Result<()> {
         let level = self.level(None).await?;
         run.isolation = level.to_string();
@@ -114,7 +114,7 @@ impl<'a> Engine<'a> {
 
         let outcome = self.take_steps(run).await;
         self.leave_notes(run);
-        apply::consolidate(run, &self.config).await;
+        self.unless_interrupted(apply::consolidate(run, &self.config)).await;
         let published = branches::publish(run).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;

@@ -10,6 +10,8 @@ use crate::journal;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_NOTES: usize = 200;
+/// Each is verified again at every consolidation.
+const MAX_PROVISIONAL: usize = 50;
 const SUMMARY_LIFE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -57,6 +59,13 @@ impl Notebook {
         {
             self.claims.retain(|it| it.claim.text != claim.text);
             self.claims.push(Filed { claim, standing: Standing::Provisional });
+            let is_provisional = |it: &Filed| it.standing == Standing::Provisional;
+            let mut left = self.claims.iter().filter(|it| is_provisional(it)).count();
+            self.claims.retain(|it| {
+                let is_dropped = is_provisional(it) && left > MAX_PROVISIONAL;
+                left -= usize::from(is_dropped);
+                !is_dropped
+            });
         }
     }
 

@@ -169,3 +169,30 @@ fn a_secret_of_the_configs_is_not_remembered_whoever_says_it() {
     project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
     assert_eq!(pluck(&project.json(&["memory"]), "text"), ["Plain"]);
 }
+
+#[test]
+fn a_run_is_applied_however_its_claims_fare_and_only_the_latest_are_kept() {
+    let claim = |number| json!({"text": format!("Fact {number}"), "verify": "sleep 600"});
+    let says = report_with(json!({"claims": Vec::from_iter((0..60).map(claim))}));
+    for is_own_doing in [false, true] {
+        let project = Project::new(json!([always(json!([solve(), says]))]));
+        let claims = || {
+            let memory = project.json(&["memory"]);
+            let claims = pluck(&memory, "text").into_iter().filter(|it| it.starts_with("Fact"));
+            Vec::from_iter(claims.map(String::from))
+        };
+        if is_own_doing {
+            project.detach(&["-w", "task", "--apply", "Go"]);
+            until("the claims", || !claims().is_empty());
+            // With no sandbox nothing is verified, and there is nothing left to cancel.
+            project.run(&["runs", "cancel"]);
+        } else {
+            project.task("ready");
+            let mut applying = project.command(&["runs", "apply"]).spawn().unwrap();
+            until("the state", || project.json(&["runs", "show"])["state"] == "applied");
+            applying.kill().and_then(|()| applying.wait()).unwrap();
+        }
+        project.expect("applied", &["runs", "show"]);
+        assert_eq!((claims().len(), &*claims()[0]), (50, "Fact 10"));
+    }
+}
