@@ -86,7 +86,10 @@ impl Engine<'_> {
             }
             (_, Form::Route, _) => vec![like(String::new(), "Only route the goal: give its `track`, and what to `explore` before planning. Write no specification.".into())],
             (_, Form::Review, _) if run.request.review == Some(Scrutiny::None) => return Ok(Err("no review was asked for")),
-            (_, Form::Review, _) if run.head.tree == run.against.tree => return Ok(Err("there is no change to review")),
+            (_, Form::Review, _) if run.head.tree == run.against.tree => {
+                run.progress.findings.clear();
+                return Ok(Err("there is no change to review"));
+            }
             (Some(Fan::Reviewer), ..) => self.reviewers(run, lone).await?,
             (Some(Fan::Topic), ..) if progress.topics.is_empty() => return Ok(Err("there is nothing to find out first")),
             (Some(Fan::Topic), ..) => (1..).zip(&progress.topics).map(|(number, topic)| like(format!("{number}"), topic.clone())).collect(),

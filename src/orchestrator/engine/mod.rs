@@ -145,7 +145,8 @@ impl<'a> Engine<'a> {
         let progress = &run.progress;
         let is_gate = step.kind == Kind::Check
             || step.each == Some(Fan::Reviewer)
-            || step.report == Some(Form::Review);
+            || step.report == Some(Form::Review)
+            || progress.gates.contains_key(&step.id);
         let reason_to_skip = match step.when {
             _ if progress.is_rechecking && !is_gate => return Ok(Flow::Next),
             Some(Condition::Unrouted) if progress.track.is_some() => {

@@ -42,6 +42,10 @@ impl Run {
         let retry = format!("{id} retry");
         match flow {
             Flow::Next => {
+                // A gate that is skipped has nothing against this tree, and must not stay stale.
+                if let Some(tree) = self.progress.gates.get_mut(id) {
+                    tree.clone_from(&self.head.tree);
+                }
                 self.progress.returns.remove(&retry);
                 self.progress.cursor += 1;
             }

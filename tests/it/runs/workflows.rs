@@ -347,3 +347,15 @@ fn a_ready_run_takes_a_further_request() {
         "implement passed, checks passed, implement passed, checks passed"
     );
 }
+
+#[test]
+fn a_change_that_is_taken_back_leaves_no_stale_review() {
+    let rules = json!([
+        once(on_role("coder", json!([solve(), done()]))),
+        on_role("coder", json!([sh("echo 0 >answer.txt"), done()])),
+        always(json!([done()])),
+    ]);
+    let project = Project::with(rules, json!({"checks": "true"}));
+    let run = project.expect("ready", &["run", "Fix answer.txt"]);
+    project.expect("done", &["runs", "reply", id_of(&run), "Take it all back"]);
+}
