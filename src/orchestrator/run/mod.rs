@@ -230,19 +230,24 @@ impl Run {
     /// Takes a plan, or a revision of the one that it has. Finished work that stands is kept.
     pub fn adopt(&mut self, mut plan: Plan) {
         let progress = &mut self.progress;
+        // What has yet to be undone is in the change, whether or not the planner remembers it.
+        let owed = progress.plan.iter().flat_map(|old| &old.slices).filter(|undo| {
+            undo.is_undoing()
+                && (!progress.finished.contains(&undo.id)
+                    || progress.unmerged.contains_key(&undo.id))
+                && plan.slices.iter().all(|it| it.id != undo.id && it.undoing().id != undo.id)
+        });
+        plan.slices.splice(..0, Vec::from_iter(owed.cloned()));
         if let Some(old) = progress
             .plan
             .as_ref()
             .filter(|old| old.blockers().is_empty() || !progress.finished.is_empty())
         {
             let delta = plan.delta_from(old);
-            let dropped = delta
-                .removed
-                .iter()
-                .filter(|id| progress.finished.contains(id) && !id.starts_with("undo-"));
-            let undoing = dropped
-                .filter(|id| !progress.unmerged.contains_key(*id))
-                .filter_map(|id| old.slice(id));
+            let dropped = delta.removed.iter().filter(|id| {
+                progress.finished.contains(id) && !progress.unmerged.contains_key(*id)
+            });
+            let undoing = dropped.filter_map(|id| old.slice(id)).filter(|it| !it.is_undoing());
             plan.slices.splice(..0, undoing.map(Slice::undoing));
             progress.finished.retain(|id| delta.standing.contains(id));
             progress.unmerged.retain(|id, _| delta.standing.contains(id));

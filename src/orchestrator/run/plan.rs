@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_SLICES: usize = 50;
+const UNDOING: &str = "Remove what was done for a slice that has left the plan";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -189,16 +190,17 @@ impl Slice {
     pub fn undoing(&self) -> Self {
         Self {
             id: format!("undo-{:.55}", self.id),
-            objective: format!(
-                "Remove what was done for a slice that has left the plan: {}",
-                self.objective
-            ),
+            objective: format!("{UNDOING}: {}", self.objective),
             files: self.files.clone(),
             steps: self.steps.iter().rev().map(|step| format!("Undo: {step}")).collect(),
             verification: vec!["Nothing of that slice is left".into()],
             alone: true,
             ..Self::default()
         }
+    }
+
+    pub fn is_undoing(&self) -> bool {
+        self.objective.starts_with(UNDOING)
     }
 
     fn overlaps(&self, other: &Self) -> bool {

@@ -359,3 +359,21 @@ fn a_change_that_is_taken_back_leaves_no_stale_review() {
     let run = project.expect("ready", &["run", "Fix answer.txt"]);
     project.expect("done", &["runs", "reply", id_of(&run), "Take it all back"]);
 }
+
+#[test]
+fn a_dropped_slice_is_undone_however_often_the_plan_is_corrected() {
+    let [a, b] = [slice("a", &["answer.txt"], &[]), slice("b", &["dropped"], &[])];
+    let project = Project::new(json!([
+        plans(json!([a])),
+        on_slice("a", json!([solve(), done()])),
+        on_slice("b", json!([sh("touch dropped"), done()])),
+        on_slice("undo-b", json!([sh("rm dropped"), done()])),
+        always(json!([done()])),
+    ]));
+    let file = project.write("plan.json", plan(json!([a, b])).to_string());
+    let run = project.expect("ready", &["run", "--plan", file.to_str().unwrap()]);
+    for (state, answer) in [("waiting", "Drop b"), ("waiting", "Reword it"), ("ready", "yes")] {
+        project.expect(state, &["runs", "reply", id_of(&run), answer]);
+    }
+    assert!(!project.on_branch(&run, "").contains("dropped"));
+}
