@@ -138,6 +138,10 @@ impl Workflow {
                 "goes `back` to a step that does not come before it"
             } else if step.each == Some(Fan::Slice) && !is_merged {
                 "must be followed by a `merge` step that goes `back` to it"
+            } else if step.kind == Kind::Merge
+                && self.steps[..position].last().is_none_or(|it| it.each != Some(Fan::Slice))
+            {
+                "must follow a step with `\"each\": \"slice\"`"
             } else if (step.kind != Kind::Agent && has_agent_keys)
                 || (step.kind != Kind::Check && step.stages.is_some())
             {

@@ -10,6 +10,8 @@ pub const MAX_STALLS: u32 = 3;
 const MAX_RETRIES: u32 = 1;
 const MAX_REPLANS: u32 = 3;
 const MAX_RECHECKS: u32 = 3;
+/// Counts the returns for more slices of one plan.
+pub(super) const MORE: &str = "more slices";
 
 /// What comes of a step. Each text is a reason for people, and for the worker who is next.
 pub enum Flow {
@@ -40,6 +42,7 @@ impl Run {
         let id = step.as_ref().map_or("end", |step| &step.id);
         let back = step.as_ref().and_then(|step| self.workflow.position(step.back.as_ref()?));
         let retry = format!("{id} retry");
+        let slices = self.progress.plan.as_ref().map_or(0, |plan| plan.slices.len());
         match flow {
             Flow::Next => {
                 // A gate that is skipped has nothing against this tree, and must not stay stale.
@@ -49,7 +52,12 @@ impl Run {
                 self.progress.returns.remove(&retry);
                 self.progress.cursor += 1;
             }
-            Flow::More => self.progress.cursor = back.unwrap_or(self.progress.cursor + 1),
+            // Each round finishes a slice at least, unless the step is skipped.
+            Flow::More if self.may_return(MORE, slices as u32) => {
+                self.progress.cursor = back.unwrap_or(self.progress.cursor + 1)
+            }
+            Flow::More => self
+                .stop(State::Failed, format!("no step before `{id}` finishes the plan's slices")),
             Flow::Back { reason, details } => {
                 let step = step.as_ref().expect("only a step goes back");
                 let limit = if self.progress.is_loop && step.kind == Kind::Check {

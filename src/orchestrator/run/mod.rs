@@ -253,6 +253,7 @@ impl Run {
             progress.unmerged.retain(|id, _| delta.standing.contains(id));
             progress.delta = Some(delta);
         }
+        progress.returns.remove(flow::MORE);
         (progress.track, progress.plan) = (Some(plan.track), Some(plan));
     }
 }

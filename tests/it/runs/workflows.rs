@@ -377,3 +377,19 @@ fn a_dropped_slice_is_undone_however_often_the_plan_is_corrected() {
     }
     assert!(!project.on_branch(&run, "").contains("dropped"));
 }
+
+#[test]
+fn a_merge_never_goes_back_for_slices_that_nobody_does() {
+    let project = Project::new(json!([]));
+    let file = project.write("plan.json", plan(json!([slice("a", &["a"], &[])])).to_string());
+    let args = ["run", "-w", "own", "--plan", file.to_str().unwrap()];
+    let define = |work: Value| {
+        let steps = json!([work, {"id": "merge", "kind": "merge", "back": "work"}]);
+        project
+            .write("home/.config/gateway/workflows/own.json", json!({"steps": steps}).to_string());
+    };
+    define(json!({"id": "work", "kind": "agent"}));
+    assert_contains!(project.run(&args).stderr, "`merge` must follow a step with");
+    define(json!({"id": "work", "kind": "agent", "each": "slice", "when": "unrouted"}));
+    assert_contains!(project.expect("failed", &args)["reason"], "finishes the plan's slices");
+}
