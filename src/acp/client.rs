@@ -36,12 +36,10 @@ pub struct Conversation {
 pub enum Update {
     Said(String),
     ToolBegan {
-        id: String,
         title: String,
         input: String,
     },
     ToolEnded {
-        id: String,
         output: String,
     },
     /// Some agents announce a call before they have its input.
@@ -267,17 +265,15 @@ impl From<SessionUpdate> for Update {
                 ContentBlock::Text(block) => Self::Said(block.text),
                 _ => Self::Other,
             },
-            SessionUpdate::ToolCall(call) if !is_over(call.status) => Self::ToolBegan {
-                id: call.tool_call_id.to_string(),
-                title: call.title,
-                input: text(call.raw_input),
-            },
+            SessionUpdate::ToolCall(call) if !is_over(call.status) => {
+                Self::ToolBegan { title: call.title, input: text(call.raw_input) }
+            }
             SessionUpdate::ToolCallUpdate(call) if call.fields.status.is_some_and(is_over) => {
                 let output = call
                     .fields
                     .raw_output
                     .or_else(|| serde_json::to_value(call.fields.content?).ok());
-                Self::ToolEnded { id: call.tool_call_id.to_string(), output: text(output) }
+                Self::ToolEnded { output: text(output) }
             }
             SessionUpdate::ToolCallUpdate(call) => Self::ToolInput(text(call.fields.raw_input)),
             SessionUpdate::Plan(plan) => Self::OpenTodos(

@@ -1,6 +1,5 @@
 //! A worker's life: started, greeted, prompted and ended, with a bound on each wait.
 
-use std::collections::HashSet;
 use std::fs;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -31,6 +30,8 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long to read on after an exit or an error.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 const MAX_SAID_BYTES: usize = 16 << 10;
+/// More calls than this are several turns, so an agent that never says that one has ended is bounded too.
+const MAX_BATCH: u32 = 20;
 
 /// Something to note in the run's log, with its secrets masked.
 pub struct News<'a> {
@@ -55,7 +56,8 @@ pub struct Session<'a> {
     usage: Usage,
     /// Whether the agent counts its own turns and tokens as it goes.
     keeps_totals: bool,
-    running_tools: HashSet<String>,
+    /// The calls that have begun since one last ended.
+    calls_in_batch: u32,
     /// Since its last tool call.
     said: String,
     /// What it last ended a turn with.
@@ -129,7 +131,7 @@ impl<'a> Session<'a> {
             is_in_turn: false,
             usage: Usage::default(),
             keeps_totals: false,
-            running_tools: HashSet::new(),
+            calls_in_batch: 0,
             said: String::new(),
             last_words: String::new(),
         })
@@ -173,7 +175,7 @@ impl<'a> Session<'a> {
         let (agent, conversation) =
             (self.agent.clone(), self.conversation.clone().expect("it has been greeted"));
         self.note("prompt", text)?;
-        self.is_in_turn = true;
+        (self.is_in_turn, self.calls_in_batch) = (true, 0);
         let (tokens, limit) = self
             .follow(agent.prompt(&conversation, text), self.assignment.settings.limits.silence.0)
             .await?;
@@ -277,10 +279,10 @@ impl<'a> Session<'a> {
         match update {
             Update::Said(text) if self.said.len() < MAX_SAID_BYTES => self.said += &text,
             Update::Said(_) | Update::Other => {}
-            Update::ToolBegan { id, title, input } => {
-                // Calls that overlap are taken to come from one turn of the model.
-                self.usage.turns += u32::from(!self.keeps_totals && self.running_tools.is_empty());
-                self.running_tools.insert(id);
+            Update::ToolBegan { title, input } => {
+                // Calls that begin together are taken to come from one turn of the model.
+                self.usage.turns += u32::from(!self.keeps_totals && self.calls_in_batch == 0);
+                self.calls_in_batch = (self.calls_in_batch + 1) % MAX_BATCH;
                 let said = std::mem::take(&mut self.said);
                 for (kind, text) in [("said", &said), ("tool", &title), ("input", &input)] {
                     self.note(kind, text)?;
@@ -290,8 +292,8 @@ impl<'a> Session<'a> {
                     return Err(Fault::lasting(format!("reached its limit of {most} turns")));
                 }
             }
-            Update::ToolEnded { id, output } => {
-                self.running_tools.remove(&id);
+            Update::ToolEnded { output } => {
+                self.calls_in_batch = 0;
                 self.note("result", &output)?;
             }
             Update::ToolInput(input) => self.note("input", &input)?,

@@ -132,10 +132,13 @@ fn each_limit_has_its_reason_and_brings_no_nudge() {
     };
     let calls: Vec<_> =
         ["a", "b", "c"].iter().flat_map(|id| call(id).as_array().unwrap().clone()).collect();
+    let unended = call(&"unended")[0].clone();
     let usage = json!({"totalTokens": 120, "inputTokens": 100, "outputTokens": 20});
     let spent = json!({"sessionUpdate": "usage_update", "used": 1, "size": 2, "cost": {"amount": 2.5, "currency": "USD"}});
     for (actions, limits, reason) in [
         (json!(calls), json!({"turns": 2}), "reached its limit of 2 turns"),
+        (json!([vec![unended.clone()], calls].concat()), json!({"turns": 2}), "limit of 2 turns"),
+        (json!(vec![unended; 41]), json!({"turns": 2}), "limit of 2 turns"),
         (
             json!([{"respond": {"result": {"stopReason": "end_turn", "usage": usage}}}]),
             json!({"tokens": 100}),
