@@ -96,19 +96,25 @@ where
             on_receive_request!(),
         )
         .on_receive_request(
-            async move |request: NewSessionRequest, responder, _| {
-                let session = match open(request.into()).await {
-                    Ok(session) => session,
-                    Err(reason) => return responder.respond_with_error(failed(reason)),
-                };
-                let id = SessionId::new(protocol::unguessable());
-                let response =
-                    NewSessionResponse::new(id.clone()).config_options(options(&session));
-                opened.locked().insert(
-                    id,
-                    Open { session: Arc::new(session.into()), cancel: CancellationToken::new() },
-                );
-                responder.respond(response)
+            async move |request: NewSessionRequest, responder, connection: ConnectionTo<Client>| {
+                let (opening, opened) = (open(request.into()), opened.clone());
+                connection.spawn(async move {
+                    let session = match opening.await {
+                        Ok(session) => session,
+                        Err(reason) => return responder.respond_with_error(failed(reason)),
+                    };
+                    let id = SessionId::new(protocol::unguessable());
+                    let response =
+                        NewSessionResponse::new(id.clone()).config_options(options(&session));
+                    opened.locked().insert(
+                        id,
+                        Open {
+                            session: Arc::new(session.into()),
+                            cancel: CancellationToken::new(),
+                        },
+                    );
+                    responder.respond(response)
+                })
             },
             on_receive_request!(),
         )

@@ -59,9 +59,9 @@ impl History {
         self.counted = Some((counted, self.estimate()));
     }
 
-    pub fn add_results(&mut self, new: Vec<ToolResult>) {
+    pub fn add_result(&mut self, result: ToolResult) {
         if let Some(Entry::Turn(_, results)) = self.entries.last_mut() {
-            *results = new;
+            results.push(result);
         }
     }
 

@@ -16,7 +16,7 @@ pub use model::Model;
 use self::failure::Failure;
 use self::history::History;
 use self::model::Reply;
-use self::toolbox::Toolbox;
+use self::toolbox::{ToolResult, Toolbox};
 use crate::acp::server::{Ending, Opening, Part, Session, Turn};
 use crate::acp::{Allowance, Choice, Usage};
 
@@ -86,12 +86,14 @@ impl Agent {
                     _ => Ending::Done,
                 });
             }
-            let results = self.toolbox.run(&calls, turn).await;
+            let mut has_failed = false;
+            let keep = |result: ToolResult| {
+                has_failed |= result.is_error;
+                self.history.add_result(result);
+            };
+            self.toolbox.run(&calls, turn, keep).await;
             // Asking the model only to hear it say goodbye would cost a whole request.
-            let has_reported = results.iter().all(|it| !it.is_error)
-                && calls.iter().any(|it| it.fn_name == toolbox::REPORT);
-            self.history.add_results(results);
-            if has_reported {
+            if !has_failed && calls.iter().any(|it| it.fn_name == toolbox::REPORT) {
                 return Ok(Ending::Done);
             }
         }

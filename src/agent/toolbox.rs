@@ -1,8 +1,11 @@
 //! The agent's MCP servers: the gateway, and any others that an editor hands it.
 
 use std::process::Stdio;
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::future::try_join_all;
+use futures_util::stream::FuturesOrdered;
 use genai::chat::{Tool, ToolCall};
 use indexmap::IndexMap;
 use rmcp::model::{CallToolRequestParams, ContentBlock, GetPromptRequestParams, ResourceContents};
@@ -10,6 +13,7 @@ use rmcp::service::RunningService;
 use rmcp::{RoleClient, ServiceExt};
 use serde_json::Value;
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use crate::acp::server::{Opening, Part, Turn};
 use crate::config::BUILT_IN;
@@ -17,6 +21,9 @@ use crate::protocol::{meta, names};
 
 pub const REPORT: &str = "worker__report";
 const MAX_RESULT_BYTES: usize = 60_000;
+/// For a server to start, or to list its tools. The gateway may have servers of its own to wait for.
+const PATIENCE: Duration = Duration::from_secs(30);
+const GATEWAY_PATIENCE: Duration = Duration::from_mins(2);
 /// What every provider that takes files at all takes.
 const MEDIA_TYPES: [&str; 5] =
     ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
@@ -37,19 +44,19 @@ pub struct ToolResult {
 
 impl Toolbox {
     pub async fn connect(opening: &Opening) -> Result<Self, String> {
-        let mut toolbox = Self { servers: IndexMap::new(), tools: IndexMap::new() };
-        for server in &opening.servers {
-            let failed =
-                |error: String| format!("cannot start the MCP server `{}`: {error}", server.name);
-            let mut command = Command::new(&server.command);
-            command.args(&server.args).envs(server.env.clone()).current_dir(&opening.folder);
-            let spawned =
-                command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
-            let mut child = spawned.map_err(|error| failed(error.to_string()))?;
-            let pipes = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-            let client = ().serve(pipes).await.map_err(|error| failed(error.to_string()))?;
-            toolbox.servers.insert(server.name.clone(), (client, child));
-        }
+        let starting = opening.servers.iter().map(|server| {
+            bounded(&server.name, async move {
+                let mut command = Command::new(&server.command);
+                command.args(&server.args).envs(server.env.clone()).current_dir(&opening.folder);
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+                let mut child = command.spawn().map_err(|error| error.to_string())?;
+                let pipes = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+                let client = ().serve(pipes).await.map_err(|error| error.to_string())?;
+                Ok((server.name.clone(), (client, child)))
+            })
+        });
+        let servers = try_join_all(starting).await?.into_iter().flatten().collect();
+        let mut toolbox = Self { servers, tools: IndexMap::new() };
         toolbox.list().await.map(|()| toolbox)
     }
 
@@ -79,31 +86,34 @@ impl Toolbox {
         Ok(prompt.messages.iter().filter_map(|it| Some(&*it.content.as_text()?.text)).collect())
     }
 
-    /// Calls that only read run together. Any other runs alone, in the order given.
-    pub async fn run(&mut self, calls: &[ToolCall], turn: &Turn) -> Vec<ToolResult> {
+    /// Calls that only read run together. Any other runs alone, in the order given. `keep` gets the
+    /// results in that order as they come, so that a cancel loses none of a call that changed anything.
+    pub async fn run(&mut self, calls: &[ToolCall], turn: &Turn, mut keep: impl FnMut(ToolResult)) {
         let only_reads = |call: &ToolCall| {
             self.tools.get(&call.fn_name).is_some_and(|(_, it)| {
                 it.annotations.as_ref().is_some_and(|it| it.read_only_hint == Some(true))
             })
         };
-        let mut results = Vec::new();
         for batch in calls.chunk_by(|a, b| only_reads(a) && only_reads(b)) {
-            results.extend(join_all(batch.iter().map(|call| self.run_one(call, turn))).await);
+            let mut running = FuturesOrdered::new();
+            for call in batch {
+                running.push_back(self.run_one(call, turn));
+            }
+            while let Some(result) = running.next().await {
+                keep(result);
+            }
         }
         if calls.iter().any(|call| call.fn_name.ends_with("_plan_mode")) {
             let _ = self.list().await;
         }
-        results
     }
 
     async fn list(&mut self) -> Result<(), String> {
         let mut tools = IndexMap::new();
         for (position, (server, (client, _))) in self.servers.iter().enumerate() {
-            for tool in client
-                .list_all_tools()
-                .await
-                .map_err(|error| format!("`{server}` lists no tools: {error}"))?
-            {
+            let listing =
+                async { client.list_all_tools().await.map_err(|error| error.to_string()) };
+            for tool in bounded(server, listing).await?.into_iter().flatten() {
                 let name = if server == BUILT_IN {
                     tool.name.to_string()
                 } else {
@@ -176,6 +186,22 @@ impl Toolbox {
             .filter(|_| result.content.is_empty())
             .map(|it| ContentBlock::text(it.to_string()));
         Ok((result.is_error == Some(true), result.content.into_iter().chain(structured).collect()))
+    }
+}
+
+/// Only the gateway is indispensable. Any other server that fails gives `None`, and is done without.
+async fn bounded<T>(
+    server: &str,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<Option<T>, String> {
+    let patience = if server == BUILT_IN { GATEWAY_PATIENCE } else { PATIENCE };
+    let outcome = timeout(patience, work).await.unwrap_or(Err("it did not answer".into()));
+    match outcome.map_err(|error| format!("cannot use the MCP server `{server}`: {error}")) {
+        Err(reason) if server != BUILT_IN => {
+            tracing::warn!("{reason}");
+            Ok(None)
+        }
+        outcome => outcome.map(Some),
     }
 }
 

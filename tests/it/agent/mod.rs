@@ -1,6 +1,7 @@
 //! The built-in agent, against a scripted model in both wire formats.
 
 mod context;
+mod editor;
 mod memory;
 mod providers;
 mod skills;

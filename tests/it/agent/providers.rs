@@ -1,8 +1,5 @@
 //! Keys, errors, retries, limits and accounting.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-
 use super::*;
 use crate::assert_contains;
 
@@ -170,42 +167,4 @@ fn doctor_tries_the_key_and_calls_no_model() {
         assert_contains!(project.check_of("diagnostics")["hint"], "npm install -g pyright");
         assert!(project.requests().is_empty());
     }
-}
-
-#[test]
-fn an_editor_can_use_the_agent_by_itself_and_cancel_it() {
-    let write = call("write_file", json!({"path": "new.txt", "content": "Hello"}));
-    let project = Scripted::new(
-        "openai",
-        json!([write, shell("touch begun; sleep 600"), {"text": "Still here."}]),
-    );
-    let mut agent =
-        project.command(&["agent"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut input, output) =
-        (agent.stdin.take().unwrap(), BufReader::new(agent.stdout.take().unwrap()));
-    let mut messages =
-        output.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-    let mut send = |id: Option<u8>, method: &str, params: Value| {
-        let id = id.map(|id| format!(r#""id":{id},"#)).unwrap_or_default();
-        writeln!(input, r#"{{"jsonrpc":"2.0",{id}"method":"{method}","params":{params}}}"#)
-            .unwrap();
-    };
-    let mut result = |id: u8| messages.find(|it| it["id"] == id).unwrap()["result"].take();
-    send(Some(1), "initialize", json!({"protocolVersion": 1}));
-    result(1);
-    send(Some(2), "session/new", json!({"cwd": project.path("project"), "mcpServers": []}));
-    let session = result(2)["sessionId"].clone();
-    let prompt = json!({"sessionId": session, "prompt": [{"type": "text", "text": "Greet"}]});
-    send(Some(3), "session/prompt", prompt.clone());
-    until("the command", || project.path("project/begun").exists());
-    send(None, "session/cancel", json!({"sessionId": session}));
-    assert_eq!(result(3)["stopReason"], "cancelled");
-    send(Some(4), "session/prompt", prompt);
-    assert_eq!(result(4)["stopReason"], "end_turn");
-    assert_eq!(
-        (project.read("project/new.txt"), project.results()),
-        ("Hello".into(), vec!["Written.".into(), "Cancelled.".into()])
-    );
-    drop(input);
-    assert!(agent.wait().unwrap().success());
 }

@@ -1,0 +1,62 @@
+//! The agent by itself, as an editor runs it.
+
+use super::*;
+use crate::assert_contains;
+
+/// ACP is framed as MCP is, so a host that is never opened does for an editor.
+fn editor(project: &Scripted) -> Host {
+    let mut editor = Host::over_stdio(project.command(&["agent"]), Era::Legacy);
+    editor.request("initialize", json!({"protocolVersion": 1}));
+    editor
+}
+
+/// Opens a session on the project, and gives the parameters of a prompt to it.
+fn open(editor: &mut Host, project: &Scripted, servers: Value) -> Value {
+    let opened = editor
+        .request("session/new", json!({"cwd": project.path("project"), "mcpServers": servers}));
+    let session = opened["result"]["sessionId"].as_str().unwrap_or_else(|| panic!("{opened}"));
+    json!({"sessionId": session, "prompt": [{"type": "text", "text": "Greet"}]})
+}
+
+/// Cancels a prompt once the file `begun` is there, and then sends it again.
+fn interrupt(project: &Scripted) {
+    let mut editor = editor(project);
+    let prompt = open(&mut editor, project, json!([]));
+    let first = editor.send("session/prompt", prompt.clone());
+    until("the command", || project.path("project/begun").exists());
+    editor.notify("session/cancel", json!({"sessionId": prompt["sessionId"]}));
+    assert_eq!(editor.response(&first)["result"]["stopReason"], "cancelled");
+    assert_eq!(editor.request("session/prompt", prompt)["result"]["stopReason"], "end_turn");
+    assert_eq!(editor.close(), Some(0));
+}
+
+#[test]
+fn a_cancel_keeps_the_results_of_the_calls_that_had_ended() {
+    let calls = json!([
+        ["write_file", {"path": "new.txt", "content": "Hello"}],
+        ["shell", {"command": "touch begun; sleep 600"}],
+    ]);
+    let project = Scripted::new("openai", json!([{"calls": calls}, {"text": "Still here."}]));
+    interrupt(&project);
+    assert_eq!(project.read("project/new.txt"), "Hello");
+    assert_eq!(project.results(), ["Written.", "Cancelled."]);
+}
+
+#[test]
+fn a_server_of_the_editors_that_is_silent_or_broken_costs_only_itself() {
+    let project = Scripted::new("openai", json!([{"text": "Hello."}]));
+    let server = |name: &str, command: &str, args: Value| json!({"name": name, "command": command, "args": args, "env": []});
+    let mut editor = editor(&project);
+    let silent = server("silent", "/bin/sh", json!(["-c", "cat >heard"]));
+    editor.send("session/new", json!({"cwd": project.path("project"), "mcpServers": [silent]}));
+
+    let mock = project.mock("sound", json!({}));
+    let sound = server("sound", Mock::program().to_str().unwrap(), json!([mock.script]));
+    let prompt = open(&mut editor, &project, json!([server("gone", "/no/such", json!([])), sound]));
+    assert_eq!(editor.request("session/prompt", prompt)["result"]["stopReason"], "end_turn");
+    assert_contains!(project.requests()[0]["tools"], "sound__echo");
+    assert!(
+        editor.unread.iter().all(|line| !line.contains("configOptions")),
+        "the first still waits"
+    );
+}
