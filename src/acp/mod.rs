@@ -14,7 +14,7 @@ use agent_client_protocol::Lines;
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec};
 pub use usage::Usage;
 
 /// The member of a `usage_update`'s `_meta` in which an agent may give its totals so far.
@@ -50,7 +50,9 @@ fn transport(
     output: impl AsyncWrite + Send + 'static,
 ) -> Lines<impl Sink<String, Error = io::Error> + Send, impl Stream<Item = io::Result<String>> + Send>
 {
-    let incoming = FramedRead::new(input, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
+    let incoming =
+        FramedRead::new(input, lines).map_ok(|line| String::from_utf8_lossy(&line).into_owned());
     let outgoing = SinkExt::<String>::sink_map_err(
         FramedWrite::new(output, LinesCodec::new()),
         io::Error::other,

@@ -195,3 +195,14 @@ fn ctrl_c_cancels_a_run_and_a_hangup_does_not() {
     }
     project.expect("cancelled", &["runs", "cancel"]);
 }
+
+#[test]
+fn a_banner_that_is_not_utf_8_is_passed_over() {
+    let project = Project::new(json!([always(json!([solve(), done()]))]));
+    let script = r#"printf 'caf\351\n'; exec "$0" "$1""#;
+    let mut worker = project.worker();
+    worker["args"] = json!(["-c", script, worker["command"], worker["args"][0]]);
+    worker["command"] = "sh".into();
+    project.configure(json!({}), json!({"workers": {"mock": worker}}));
+    project.task("ready");
+}
