@@ -6,15 +6,20 @@ use std::path::Path;
 use globset::{GlobBuilder, GlobSet};
 
 /// `*` stays within a folder, a folder stands for all that is in it, and `!` takes files out again.
+/// Exclusions alone take them out of everything.
 #[derive(Default)]
 pub struct Globs {
-    written: Vec<String>,
+    pub written: Vec<String>,
     included: GlobSet,
     excluded: GlobSet,
 }
 
 impl Globs {
     pub fn new(written: &[String]) -> Result<Self, globset::Error> {
+        let mut written = written.to_vec();
+        if !written.is_empty() && written.iter().all(|glob| glob.starts_with('!')) {
+            written.insert(0, "**".into());
+        }
         let compile = |is_exclusion: bool| {
             let globs = written.iter().filter(|glob| glob.starts_with('!') == is_exclusion);
             let globs = globs.map(|glob| {
@@ -27,7 +32,7 @@ impl Globs {
                     .collect::<Result<Vec<_>, _>>()?,
             )
         };
-        Ok(Self { included: compile(false)?, excluded: compile(true)?, written: written.into() })
+        Ok(Self { included: compile(false)?, excluded: compile(true)?, written })
     }
 
     pub fn is_empty(&self) -> bool {

@@ -161,15 +161,6 @@ impl Role {
                 format!("Check its name, or write its prompt in roles/{name}.md."),
             ));
         }
-        for skill in
-            entry.skills.0.iter().map(|name| library.skill(name)).collect::<Result<Vec<_>>>()?
-        {
-            entry.model = entry.model.take().or(skill.model.clone());
-            entry
-                .allowed_tools
-                .iter_mut()
-                .for_each(|tools| tools.0.extend(skill.allowed_tools.clone()));
-        }
         for tools in entry.allowed_tools.iter_mut().chain([&mut entry.disallowed_tools]) {
             let is_partial = |tool: &&String| tool.contains('(');
             if let Some(tool) = tools.0.iter().find(is_partial) {
@@ -181,9 +172,22 @@ impl Role {
             tools.0 =
                 tools.0.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect();
         }
+        for name in &entry.skills.0 {
+            let skill = library.skill(name)?;
+            entry.model = entry.model.take().or(skill.model.clone());
+            // A skill only adds. The first of an agent's own tools in a list would take the rest away.
+            if let Some(Names(tools)) = &mut entry.allowed_tools {
+                let is_own = |tool: &str| Ability::of_tool(tool).is_some();
+                let lists_own = tools.iter().any(|it| is_own(it));
+                tools.extend(
+                    skill.allowed_tools.iter().filter(|it| lists_own || !is_own(it)).cloned(),
+                );
+            }
+        }
         let writes = entry.writes.as_ref().map(|globs| Globs::new(&globs.0)).transpose();
         let writes =
             writes.map_err(|error| Problem::invalid(error.to_string(), "Correct `writes`."))?;
+        entry.writes = writes.as_ref().map(|globs| Names(globs.written.clone()));
         Ok(Self { name, entry, folder, writes })
     }
 

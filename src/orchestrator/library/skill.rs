@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use regex_lite::Regex;
 use serde::Deserialize;
 
 use super::Globs;
@@ -64,7 +65,7 @@ impl Skill {
                 .trim()
                 .replace('\n', " "),
             model: model.filter(|it| it != "inherit"),
-            allowed_tools: allowed_tools.unwrap_or_default().0,
+            allowed_tools: allowed_tools.map(whole_tools).unwrap_or_default(),
             paths: paths.transpose().map_err(|it| invalid(it.to_string()))?,
             text: file.text.clone()?,
             folder: file.path.parent().filter(|it| it.is_absolute()).map(PathBuf::from),
@@ -119,4 +120,10 @@ impl Skill {
             .take(MAX_LISTED_FILES)
             .collect()
     }
+}
+
+/// Part of a tool, such as `Bash(git add:*)`, cannot be enforced, and so is not granted.
+fn whole_tools(Names(names): Names) -> Vec<String> {
+    let partial = Regex::new(r"[^\s(]*\([^)]*\)?").expect("it is valid");
+    partial.replace_all(&names.join(" "), " ").split_whitespace().map(String::from).collect()
 }

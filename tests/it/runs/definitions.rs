@@ -130,6 +130,7 @@ fn a_restriction_holds_however_it_is_written_or_else_is_refused() {
     project.write("home/.config/gateway/roles/unused.md", b"caf\xe9");
     for front in [
         "---\nwrites: ['**', '!answer.txt']",
+        "---\nwrites: ['!answer.txt']",
         "---\ndisallowedTools: Edit Write",
         "---\nwrites:",
         "<!-- MIT -->\n---\nwrites: []",
@@ -142,4 +143,18 @@ fn a_restriction_holds_however_it_is_written_or_else_is_refused() {
     }
     project.write("home/.config/gateway/roles/own.md", "---\ntools: Bash(git diff:*)\n---\nWork.");
     assert_contains!(project.run(&["run", "--role", "own", "Go"]).stderr, "cannot be enforced");
+}
+
+#[test]
+fn neither_a_skill_nor_an_exclusion_takes_more_from_a_role_than_it_says() {
+    let project = Project::new(json!([always(json!([solve(), done()]))]));
+    for (name, tools) in [("reads", "Read, Grep"), ("commits", "Bash(git add:*) Read")] {
+        let skill = format!("---\nallowed-tools: {tools}\n---\nDo so.");
+        project.write(&format!("home/.config/gateway/skills/{name}/SKILL.md"), skill);
+    }
+    for front in ["allowedTools: [db]\nskills: [reads, commits]", "writes: ['!vendor/**']"] {
+        project.write("home/.config/gateway/roles/own.md", format!("---\n{front}\n---\nWork."));
+        project.expect("ready", &["run", "--role", "own", "Go"]);
+    }
+    assert_contains!(project.prompts()[1], "only: **, !vendor/**.");
 }
