@@ -72,7 +72,7 @@ pub async fn run_helper(id: &str, has_claimed: impl FnOnce()) -> Result<()> {
         Err(problem) => Err(problem),
     };
     if let Err(problem) = outcome {
-        run.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
+        run.fail(&problem);
     }
     store.save(&run)
 }
@@ -112,16 +112,24 @@ impl<'a> Engine<'a> {
             self.recall(run);
         }
 
-        let outcome = self.take_steps(run).await;
+        if let Err(problem) = self.take_steps(run).await {
+            run.fail(&problem);
+        }
+        match branches::publish(run).await {
+            Ok(()) => {}
+            Err(problem) if matches!(run.state, State::Failed | State::Applied) => {
+                run.progress.notes.insert(problem.detail);
+            }
+            Err(problem) => run.fail(&problem),
+        }
         self.leave_notes(run);
         self.unless_interrupted(apply::consolidate(run, &self.config)).await;
-        let published = branches::publish(run).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;
         if let Err(problem) = self.tidy().await {
             run.progress.notes.insert(problem.detail);
         }
-        outcome.and(published)
+        Ok(())
     }
 
     async fn take_steps(&self, run: &mut Run) -> Result<()> {

@@ -3,6 +3,7 @@
 use super::{Run, State, Track};
 use crate::config::orchestration::Form;
 use crate::orchestrator::library::{Kind, Loops};
+use crate::problem::Problem;
 
 /// So many rounds in a row that bring nothing new end a run, or the nudging of a worker.
 pub const MAX_STALLS: u32 = 3;
@@ -183,6 +184,10 @@ impl Run {
 
     pub fn stop(&mut self, state: State, reason: String) {
         (self.state, self.reason) = (state, reason);
+    }
+
+    pub fn fail(&mut self, problem: &Problem) {
+        self.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
     }
 
     fn may_return(&mut self, why: &str, limit: u32) -> bool {

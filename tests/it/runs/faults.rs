@@ -206,3 +206,13 @@ fn a_banner_that_is_not_utf_8_is_passed_over() {
     project.configure(json!({}), json!({"workers": {"mock": worker}}));
     project.task("ready");
 }
+
+#[test]
+fn an_error_inside_a_step_fails_the_run_before_anyone_is_told() {
+    let project = Project::new(json!([]));
+    let mut slice = slice("a", &["a"], &[]);
+    slice["role"] = "nobody".into();
+    let file = project.write("plan.json", plan(json!([slice])).to_string());
+    project.expect("failed", &["run", "--plan", file.to_str().unwrap()]);
+    assert_contains!(project.json(&["memory"]), "It ended failed: no role is called `nobody`");
+}
