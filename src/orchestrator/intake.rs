@@ -4,7 +4,7 @@ use super::checks::{self, Pipeline, Stage};
 use super::git::{self, Checkout};
 use super::library::routing::RULES;
 use super::library::{Fan, Kind, Library, Loops};
-use super::run::{Progress, Request, Run, State, Track};
+use super::run::{BRANCH_FOLDER, Progress, Request, Run, State, Track};
 use super::sandbox::Level;
 use crate::config::hooks::HookEvent;
 use crate::config::{self, Config};
@@ -21,6 +21,11 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         request.goal = plan.objective.clone();
     }
     config.suspension.clone().map_or(Ok(()), Err)?;
+    let mut journalled = config.locations.explicit.iter().chain([&config.locations.project]);
+    if let Some(path) = journalled.find(|path| path.to_str().is_none()) {
+        let detail = format!("a run cannot use {}, whose name is not UTF-8", path.display());
+        return Err(Problem::invalid(detail, "Rename it."));
+    }
     let settings = config.orchestration()?;
     let library = Library::load(config, &settings)?;
     let mode = request.mode.as_deref().map(|name| library.mode(name)).transpose()?;
@@ -53,7 +58,17 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         Level::find(settings.isolation, &settings.container),
         git::version()
     )?;
-    let last_commit = checkout.resolve("HEAD").await?.ok_or_else(|| {
+    let (last_commit, clash) =
+        tokio::try_join!(checkout.resolve("HEAD"), checkout.branch(BRANCH_FOLDER))?;
+    if clash.is_some() {
+        return Err(Problem::invalid(
+            format!(
+                "the branch `{BRANCH_FOLDER}` keeps git from making a run's `{BRANCH_FOLDER}/ID`"
+            ),
+            format!("Rename it: `git branch -m {BRANCH_FOLDER} NAME`."),
+        ));
+    }
+    let last_commit = last_commit.ok_or_else(|| {
         Problem::invalid(
             format!("{} has no commit yet", checkout.root.display()),
             "Run `git add -A && git commit -m Start` first.",

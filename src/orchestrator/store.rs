@@ -186,5 +186,5 @@ impl Store {
 }
 
 fn json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("its paths were read as text")
+    serde_json::to_string(value).expect("intake refuses paths that are not text")
 }

@@ -24,6 +24,8 @@ use super::library::routing::RULES;
 use super::library::{Step, Workflow};
 use super::memory::Claim;
 
+pub const BRANCH_FOLDER: &str = "gateway";
+
 /// What a run is asked to do.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -161,7 +163,7 @@ impl Run {
     }
 
     pub fn branch(&self) -> String {
-        format!("gateway/{}", self.id)
+        format!("{BRANCH_FOLDER}/{}", self.id)
     }
 
     /// The project's folder in the user's checkout.

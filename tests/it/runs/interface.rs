@@ -1,5 +1,8 @@
 //! Runs as a host and a shell see them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use serde_json::json;
 
 use crate::support::project::*;
@@ -168,6 +171,15 @@ fn what_keeps_a_run_from_starting_is_said_at_once() {
       → Run `git add -A && git commit -m Start` first.
     ");
     project.sandbox.working = "project";
+    project.git("branch gateway");
+    assert_contains!(project.run(&["run", "Go"]).stderr, "git branch -m gateway");
+    project.git("branch -D gateway");
+    let latin = project.path("project").join(OsStr::from_bytes(b"caf\xe9"));
+    // Some file systems refuse such a name.
+    if std::fs::create_dir(&latin).is_ok() {
+        let refused = project.command(&["run", "Go"]).current_dir(latin).output().unwrap();
+        assert_contains!(String::from_utf8_lossy(&refused.stderr), "is not UTF-8");
+    }
     project.config(json!({}));
     assert_transcript!(project, ["run", "Go"], @"
     exit 1
