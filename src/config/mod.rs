@@ -60,6 +60,8 @@ pub const IN_RUN_VARIABLE: &str = "GATEWAY_IN_RUN";
 pub struct Overrides {
     /// The file to use alone.
     pub config: Option<PathBuf>,
+    /// Where to look for the project, in place of the working directory.
+    pub folder: Option<PathBuf>,
     pub expose: Option<Expose>,
     pub read_only: bool,
     /// Whether `config` may be a file that does not exist yet.
@@ -98,7 +100,16 @@ pub struct Config {
 impl Config {
     /// Fails only for a file that is broken as a whole. A broken entry costs its own server.
     pub fn load(overrides: &Overrides) -> Result<Self> {
-        let locations = Locations::find(overrides.config.as_deref())?;
+        let mut locations = Locations::find(overrides.config.as_deref())?;
+        if let Some(start) = &overrides.folder {
+            let is_project = |folder: &&Path| {
+                let own = folder.join(locations::PROJECT_FOLDER);
+                let kinds = definitions::Kind::ALL.map(|kind| own.join(kind.folder()));
+                own != locations.config
+                    && Locations::project_files(folder).iter().chain(&kinds).any(|it| it.exists())
+            };
+            locations.project = start.ancestors().find(is_project).unwrap_or(start).into();
+        }
         if let Some(path) =
             locations.explicit.as_ref().filter(|path| !overrides.may_create && !path.exists())
         {
