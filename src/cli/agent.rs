@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use super::{Context, Verdict, output};
 use crate::acp::server::{self, Opening};
 use crate::agent::{Agent, Model};
-use crate::config::{BUILT_IN, KEY_VARIABLE, PROVIDER_VARIABLE, Secret};
+use crate::config::{BUILT_IN, Config, KEY_VARIABLE, Overrides, PROVIDER_VARIABLE, Secret};
 use crate::orchestrator::Workplace;
 use crate::problem::{Cause, Problem, Result};
 
@@ -24,7 +24,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
             Model::new(provider, std::env::var(KEY_VARIABLE).ok().map(Secret::from).as_ref())?;
         server::serve(move |opening| Agent::open(model.clone(), opening, ())).await
     } else {
-        let (model, overrides) = (configured_model(context, args)?, context.overrides.clone());
+        // A mistake is better said now than in an editor's log of its first session.
+        configured_model(&context.load_config()?, args.worker.as_deref())?;
+        let overrides = context.overrides.clone();
         if std::io::stdin().is_terminal() {
             output::note(
                 "Waiting for an ACP client on stdin. To give it a goal, use `gateway run`.",
@@ -32,11 +34,15 @@ pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
         }
         // In an editor, it brings its own gateway, which works on the editor's folder.
         server::serve(move |mut opening: Opening| {
-            let (model, overrides) = (model.clone(), overrides.clone());
+            let overrides = Overrides { folder: Some(opening.folder.clone()), ..overrides.clone() };
+            let worker = args.worker.clone();
             async move {
-                let workplace = Workplace::in_place(&overrides, &opening.folder)
-                    .await
-                    .map_err(|problem| problem.to_string())?;
+                let preparing = async {
+                    let config = Config::load(&overrides)?;
+                    let model = configured_model(&config, worker.as_deref())?;
+                    Result::<_>::Ok((model, Workplace::in_place(config, &opening.folder).await?))
+                };
+                let (model, workplace) = preparing.await.map_err(|problem| problem.to_string())?;
                 opening.servers.retain(|server| server.name != BUILT_IN);
                 opening.servers.insert(0, workplace.entry());
                 Agent::open(model, opening, workplace).await
@@ -47,13 +53,11 @@ pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
     outcome.map(|()| Verdict::Success).map_err(|reason| Problem::new(Cause::Protocol, reason, ""))
 }
 
-fn configured_model(context: &Context, Args { worker }: Args) -> Result<Model> {
-    let config = context.load_config()?;
+fn configured_model(config: &Config, worker: Option<&str>) -> Result<Model> {
     let settings = config.orchestration()?;
     let has_provider =
         |name: &&str| settings.workers.get(*name).is_some_and(|entry| entry.provider.is_some());
-    let name =
-        worker.as_deref().or_else(|| settings.worker_names().ok()?.into_iter().find(has_provider));
+    let name = worker.or_else(|| settings.worker_names().ok()?.into_iter().find(has_provider));
     let found = name
         .map(|name| config.worker(&settings, name))
         .transpose()?

@@ -7,6 +7,7 @@ use super::library::{Fan, Kind, Library, Loops};
 use super::run::{BRANCH_FOLDER, Progress, Request, Run, State, Track};
 use super::sandbox::Level;
 use crate::config::hooks::HookEvent;
+use crate::config::orchestration::Isolation;
 use crate::config::{self, Config};
 use crate::hooks::Occasion;
 use crate::problem::{Cause, Problem, Result};
@@ -75,12 +76,13 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         )
     })?;
     for step in workflow.steps.iter().filter(|step| step.kind == Kind::Agent) {
-        let worker =
-            match &step.role.as_ref().map_or(Ok(role), |name| library.role(name))?.entry.worker {
-                Some(name) => config.worker(&settings, name)?,
-                None => config.worker(&settings, settings.worker_names()?[0])?,
-            };
-        if !matches!(level, Level::Container { .. }) {
+        let role = step.role.as_ref().map_or(Ok(role), |name| library.role(name))?;
+        let worker = config.worker(&settings, role.worker(&settings)?)?;
+        let isolation = role.isolation(&settings);
+        if isolation != settings.isolation {
+            Level::find(isolation, &settings.container).await?;
+        }
+        if isolation != Isolation::Container {
             worker.locate()?;
         }
     }

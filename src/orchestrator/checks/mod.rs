@@ -12,10 +12,12 @@ use indexmap::IndexMap;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Locations;
-use crate::config::orchestration::{Checks, Commands, Stages};
+use super::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::config::orchestration::{Checks, Commands, Isolation, Orchestration, Stages};
+use crate::config::{Config, Locations};
 use crate::data::{self, Folder};
 use crate::files;
+use crate::problem::Result;
 use crate::shell::Output;
 
 static PRESETS: Folder<Preset> =
@@ -242,6 +244,30 @@ pub fn project_folder(locations: &Locations, root: &Path) -> PathBuf {
         .find(is_project)
         .unwrap_or(root)
         .into()
+}
+
+/// For work on a folder as it is, outside a run. What may write there may use its toolchains.
+pub async fn sandbox_in_place(
+    config: &Config,
+    settings: &Orchestration,
+    isolation: Isolation,
+    folder: &Path,
+    access: Access,
+) -> Result<Sandbox> {
+    let level = Level::find(isolation, &settings.container).await?;
+    let pipeline =
+        if access == Access::Write { Pipeline::new(None, folder) } else { Pipeline::default() };
+    let grounds = Grounds {
+        run: "none",
+        root: folder,
+        folder: folder.into(),
+        access,
+        checkout: None,
+        env: pipeline.env(),
+        search_paths: pipeline.search_paths(folder, folder),
+        caches: config.paths(pipeline.caches()),
+    };
+    Sandbox::new(level, config, settings, grounds)
 }
 
 /// Both ends of each stream: compilers say the most at the start, test runners at the end.

@@ -62,9 +62,8 @@ impl Engine<'_> {
 
     /// The worker and the model that a role has when nobody says otherwise.
     pub(super) fn seat_of(&self, role: &Role) -> Result<Seat> {
-        let default = || self.settings.worker_names().map(|names| names[0].into());
         Ok(Seat {
-            worker: Some(role.entry.worker.clone().map_or_else(default, Ok)?),
+            worker: Some(role.worker(&self.settings)?.into()),
             model: role.entry.model.clone(),
         })
     }
@@ -81,7 +80,6 @@ impl Engine<'_> {
             false => (self.worktrees.to_write(lane, &run.head).await?, Access::Write),
         };
         let assignment = Assignment {
-            run: &self.id,
             role: role.clone(),
             form: job.form,
             worker: &worker,
@@ -91,7 +89,7 @@ impl Engine<'_> {
                 .as_deref()
                 .filter(|_| role.name == run.role)
                 .or(role.entry.effort.as_deref()),
-            sandbox: self.sandbox(run, &worktree, access, role.entry.isolation).await?,
+            sandbox: self.sandbox(run, &worktree, access, role.isolation(&self.settings)).await?,
             settings: &self.settings,
             library: self.library.clone(),
             tokens: self

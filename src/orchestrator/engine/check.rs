@@ -136,7 +136,7 @@ impl Engine<'_> {
         worktree.git(&["clean", "-ffdxq"].into_iter().chain(kept).collect::<Vec<_>>()).await?;
         let restore = ["restore", "--staged", "--worktree", "--source", &run.base.commit];
         worktree.on_paths(&restore, &Vec::from_iter(restored.iter().map(String::as_str))).await?;
-        let sandbox = self.sandbox(run, &worktree, Access::Write, None).await?;
+        let sandbox = self.sandbox(run, &worktree, Access::Write, self.settings.isolation).await?;
         for &stage in stages {
             if stage == Stage::Precommit
                 && let faults @ [first, ..] =

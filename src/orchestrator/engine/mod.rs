@@ -100,7 +100,7 @@ impl<'a> Engine<'a> {
 
     /// Leaves the run stopped, for the caller to save: nobody is to see it end before all is tidy.
     async fn drive(&self, run: &mut Run) -> Result<()> {
-        let level = self.level(None).await?;
+        let level = self.level(self.settings.isolation).await?;
         run.isolation = level.to_string();
         self.tidy().await?;
         let source = if run.progress.visit == 0 { "startup" } else { "resume" };
@@ -264,8 +264,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    async fn level(&self, wanted: Option<Isolation>) -> Result<Level> {
-        let wanted = wanted.unwrap_or(self.settings.isolation);
+    async fn level(&self, wanted: Isolation) -> Result<Level> {
         let known = self.levels.borrow().get(&wanted).cloned();
         let level = match known {
             Some(level) => level,
@@ -280,7 +279,7 @@ impl<'a> Engine<'a> {
         run: &Run,
         worktree: &Checkout,
         access: Access,
-        isolation: Option<Isolation>,
+        isolation: Isolation,
     ) -> Result<Arc<Sandbox>> {
         let grounds = Grounds {
             run: &self.id,

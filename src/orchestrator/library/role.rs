@@ -11,7 +11,7 @@ use super::{Globs, Library};
 use crate::acp::Ability;
 use crate::config::definitions::{Definition, front_matter};
 use crate::config::format::keys_of;
-use crate::config::orchestration::{Names, RoleEntry};
+use crate::config::orchestration::{Isolation, Names, Orchestration, RoleEntry};
 use crate::config::{Config, Profile};
 use crate::orchestrator::sandbox::Level;
 use crate::problem::{Problem, Result, suggestion};
@@ -194,6 +194,15 @@ impl Role {
     /// A command can write, so with no sandbox a read-only role may run none.
     pub fn may_run_in(&self, level: &Level) -> bool {
         self.may(Ability::Run) && !(self.is_read_only() && level.is_none())
+    }
+
+    /// Its own, or else the default.
+    pub fn worker<'a>(&'a self, settings: &'a Orchestration) -> Result<&'a str> {
+        self.entry.worker.as_deref().map_or_else(|| Ok(settings.worker_names()?[0]), Ok)
+    }
+
+    pub fn isolation(&self, settings: &Orchestration) -> Isolation {
+        self.entry.isolation.unwrap_or(settings.isolation)
     }
 
     pub fn prompt(&self) -> &str {

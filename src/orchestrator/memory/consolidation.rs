@@ -9,7 +9,8 @@ use super::durable::Durable;
 use super::notebook::{Filed, Standing};
 use super::{Kind, Memory, gist};
 use crate::config::Config;
-use crate::orchestrator::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::orchestrator::checks::sandbox_in_place;
+use crate::orchestrator::sandbox::{Access, Sandbox};
 use crate::problem::Result;
 
 const VERIFY_TIME: Duration = Duration::from_secs(30);
@@ -69,17 +70,10 @@ impl Memory {
     /// A model wrote the commands, so with no sandbox to keep them from writing they are not run.
     pub(super) async fn sandbox(&self, config: &Config) -> Result<Option<Sandbox>> {
         let settings = config.orchestration()?;
-        let level = Level::find(settings.isolation, &settings.container).await?;
-        (!level.is_none())
-            .then(|| {
-                Sandbox::new(
-                    level,
-                    config,
-                    &settings,
-                    Grounds::in_place(&self.project, Access::Read),
-                )
-            })
-            .transpose()
+        let sandbox =
+            sandbox_in_place(config, &settings, settings.isolation, &self.project, Access::Read)
+                .await?;
+        Ok(Some(sandbox).filter(|it| !it.level.is_none()))
     }
 
     /// `None` if it could not be told, such as when the command is not installed.

@@ -26,7 +26,7 @@ pub struct Sandbox {
     pub folder: PathBuf,
     /// Its `TMPDIR`.
     scratch: TempDir,
-    run: String,
+    pub run: String,
     home: PathBuf,
     /// What a container is given as well.
     mounts: Vec<Mount>,
@@ -64,23 +64,6 @@ pub struct Confined {
     pub group: Group,
     level: Level,
     label: String,
-}
-
-impl<'a> Grounds<'a> {
-    /// A folder as it is, for work that is no part of a run.
-    pub fn in_place(folder: &'a Path, access: Access) -> Self {
-        let (env, search_paths, caches) = Default::default();
-        Self {
-            run: "none",
-            root: folder,
-            folder: folder.into(),
-            access,
-            checkout: None,
-            env,
-            search_paths,
-            caches,
-        }
-    }
 }
 
 impl Sandbox {

@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 pub use session::{News, Session};
 pub use workplace::Workplace;
 
+use super::checks::sandbox_in_place;
 use super::library::{Library, Role};
-use super::sandbox::{Access, Grounds, Level, Sandbox};
+use super::sandbox::{Access, Sandbox};
 use crate::config::orchestration::{Form, Orchestration};
 use crate::config::{Config, Overrides, Worker};
 use crate::problem::{Cause, Problem, Result};
 use crate::wire::Object;
 
 pub struct Assignment<'a> {
-    pub run: &'a str,
     pub role: Arc<Role>,
     pub form: Form,
     pub worker: &'a Worker,
@@ -68,7 +68,7 @@ impl Assignment<'_> {
     /// What each of its hooks is told.
     fn hook_details(&self) -> Object {
         Object::new()
-            .with("session_id", self.run)
+            .with("session_id", &self.sandbox.run)
             .with("cwd", &*self.sandbox.folder.to_string_lossy())
             .with("agent_type", &self.role.name)
     }
@@ -92,17 +92,13 @@ impl Errand<'_> {
         let settings = config.orchestration()?;
         let library = Arc::new(Library::load(&config, &settings)?);
         let role = library.role(self.role)?.clone();
-        let name = match self.seat.map(|it| it.0).or(role.entry.worker.as_deref()) {
-            Some(name) => name,
-            None => settings.worker_names()?[0],
-        };
+        let name = self.seat.map_or_else(|| role.worker(&settings), |it| Ok(it.0))?;
         let worker = config.worker(&settings, name)?;
-        let level =
-            Level::find(role.entry.isolation.unwrap_or(settings.isolation), &settings.container)
-                .await?;
-        let grounds = Grounds::in_place(self.folder, Access::Read);
+        let isolation = role.isolation(&settings);
+        let sandbox = Arc::new(
+            sandbox_in_place(&config, &settings, isolation, self.folder, Access::Read).await?,
+        );
         let assignment = Assignment {
-            run: grounds.run,
             role: role.clone(),
             form: Form::Work,
             model: self
@@ -111,7 +107,7 @@ impl Errand<'_> {
                 .or(worker.model.as_deref()),
             effort: role.entry.effort.as_deref(),
             worker: &worker,
-            sandbox: Sandbox::new(level, &config, &settings, grounds)?.into(),
+            sandbox,
             settings: &settings,
             library,
             tokens: None,

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::link::Door;
+use crate::config::Config;
 use crate::config::orchestration::Orchestration;
-use crate::config::{Config, Overrides};
+use crate::orchestrator::checks::sandbox_in_place;
 use crate::orchestrator::desk::{Desk, Setting};
 use crate::orchestrator::library::Library;
-use crate::orchestrator::sandbox::{Access, Grounds, Level, Sandbox};
+use crate::orchestrator::sandbox::Access;
 use crate::problem::Result;
 use crate::router::Gateway;
 use crate::wire::Object;
@@ -32,17 +33,13 @@ impl Workplace {
     }
 
     /// For a coder with no run around it, who works in `folder` itself and reports to nobody.
-    pub async fn in_place(overrides: &Overrides, folder: &Path) -> Result<Self> {
-        let config = Config::load(overrides)?;
+    pub async fn in_place(config: Config, folder: &Path) -> Result<Self> {
         let settings = config.orchestration()?;
         let library = Arc::new(Library::load(&config, &settings)?);
-        let (role, level) = (
-            library.role("coder")?.clone(),
-            Level::find(settings.isolation, &settings.container).await?,
-        );
+        let role = library.role("coder")?.clone();
+        let isolation = role.isolation(&settings);
         let sandbox =
-            Sandbox::new(level, &config, &settings, Grounds::in_place(folder, Access::Write))?
-                .into();
+            sandbox_in_place(&config, &settings, isolation, folder, Access::Write).await?.into();
         let config = role.narrow(config);
         let setting = Setting {
             role,

@@ -60,3 +60,22 @@ fn a_server_of_the_editors_that_is_silent_or_broken_costs_only_itself() {
         "the first still waits"
     );
 }
+
+#[test]
+fn a_session_has_the_config_and_the_toolchain_of_its_own_folder() {
+    let command = shell("touch ~/.cargo/registry/crate && echo $RUSTFLAGS");
+    let mut project = Scripted::new("openai", json!([command, {"text": "Built."}]));
+    project.write("home/.cargo/config.toml", "");
+    project.add(&[("Cargo.toml", ""), (".gateway/rules/ours.md", "OUR-RULE")]);
+    project.write("other/.gateway/rules/theirs.md", "THEIR-RULE");
+    project.sandbox.working = "other";
+    project.succeed(&["trust"]);
+    project.sandbox.set("RUSTFLAGS", "-Dwarnings");
+
+    let mut editor = editor(&project);
+    let prompt = open(&mut editor, &project, json!([]));
+    editor.request("session/prompt", prompt);
+    let request = project.requests()[0].to_string();
+    assert!(request.contains("OUR-RULE") && !request.contains("THEIR-RULE"), "{request}");
+    assert_eq!(project.results(), ["-Dwarnings"]);
+}

@@ -158,3 +158,14 @@ fn neither_a_skill_nor_an_exclusion_takes_more_from_a_role_than_it_says() {
     }
     assert_contains!(project.prompts()[1], "only: **, !vendor/**.");
 }
+
+#[test]
+fn a_roles_own_isolation_is_tried_before_the_run_starts() {
+    let roles = json!({"reviewer": {"isolation": "container"}});
+    let project = Project::with(
+        json!([]),
+        json!({"roles": roles, "container": {"engine": "no-such-engine"}}),
+    );
+    assert_contains!(project.run(&["run", "Go"]).stderr, "error: `no-such-engine` was not found");
+    assert!(project.prompts().is_empty());
+}
