@@ -101,7 +101,10 @@ impl<S: Service> ServerHandler for Handler<S> {
         if !self.0.tools().iter().any(|tool| tool.name == request.name) {
             return Err(ErrorData::invalid_params("Unknown tool", None));
         }
-        let calling = self.0.call(&request.name, request.arguments.unwrap_or_default(), &context);
+        // Some models write null for each argument that they leave out.
+        let mut arguments = request.arguments.unwrap_or_default();
+        arguments.retain(|_, value| !value.is_null());
+        let calling = self.0.call(&request.name, arguments, &context);
         let answer = context.ct.run_until_cancelled(calling).await;
         Ok(match answer.unwrap_or_else(|| Err("The call was cancelled.".into())) {
             Ok(content) => CallToolResult::success(content),

@@ -51,8 +51,7 @@ impl Service for Server {
         ORCHESTRATOR_TOOLS.iter().map(tool).collect()
     }
 
-    async fn call(&self, tool: &str, mut arguments: JsonObject, context: &Context) -> Answer {
-        arguments.retain(|_, value| !value.is_null());
+    async fn call(&self, tool: &str, arguments: JsonObject, context: &Context) -> Answer {
         self.answer(tool, arguments, context).await.map(text).map_err(|problem| problem.to_string())
     }
 

@@ -266,8 +266,7 @@ impl Service for Desk {
         offered.chain(report).map(tool).collect()
     }
 
-    async fn call(&self, tool: &str, mut arguments: JsonObject, context: &Context) -> Answer {
-        arguments.retain(|_, value| !value.is_null());
+    async fn call(&self, tool: &str, arguments: JsonObject, context: &Context) -> Answer {
         let named = |key: &str| {
             arguments.get(key).and_then(Value::as_str).filter(|it| !it.trim().is_empty())
         };

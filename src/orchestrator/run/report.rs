@@ -73,7 +73,7 @@ impl Report {
 
     /// An error tells the model what to put right.
     pub fn parse(form: Form, mut arguments: Map<String, Value>) -> Result<Self, String> {
-        arguments.retain(|key, value| !value.is_null() && keys(form).any(|known| known == key));
+        arguments.retain(|key, _| keys(form).any(|known| known == key));
         let arguments = Value::Object(arguments);
         if arguments.to_string().len() > MAX_BYTES {
             return Err("it is over the limit of 256 KiB".into());
