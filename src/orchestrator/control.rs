@@ -18,6 +18,7 @@ use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
 
 const POLL: Duration = Duration::from_millis(25);
+const CANCEL_TIME: Duration = Duration::from_mins(1);
 const APPROVALS: [&str; 7] = ["y", "yes", "ok", "approve", "approved", "lgtm", "go ahead"];
 
 pub struct Runs {
@@ -143,16 +144,25 @@ impl Runs {
         self.launch(&run).await
     }
 
-    /// Returns once its workers are gone.
+    /// Returns once its workers are gone, or fails if that takes too long.
     pub async fn cancel(&self, id: &str) -> Result<()> {
         let (_turn, mut run) = self.take(id).await?;
         match run.state {
             State::Running => {
                 files::write_disposable(&self.store.cancel_file(&run.id), b"")?;
-                while self.store.is_claimed(&run.id) {
-                    tokio::time::sleep(POLL).await;
-                }
-                Ok(())
+                let stopping = async {
+                    while self.store.is_claimed(&run.id) {
+                        tokio::time::sleep(POLL).await;
+                    }
+                };
+                tokio::time::timeout(CANCEL_TIME, stopping).await.map_err(|_| {
+                    let log = self.store.folder_of(&run.id).join("engine.log");
+                    Problem::new(
+                        Cause::System,
+                        format!("run {} has been told to stop, and has not stopped yet", run.id),
+                        format!("It will as soon as it can. See {}.", log.display()),
+                    )
+                })
             }
             State::Applied | State::Done => Err(wrong_state(&run, "be cancelled")),
             _ => {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::memory::Memory;
 use super::{Runs, State};
@@ -9,14 +10,16 @@ use crate::config::{Config, ORCHESTRATOR};
 use crate::problem::Result;
 use crate::router::Gateway;
 
+const SHORTEST_IDLE: Duration = Duration::from_secs(1);
+
 /// Once after each stretch of `limits.idle` in which no tool was called.
 pub async fn consolidate_when_idle(gateway: Arc<Gateway>) {
     let (was_used, mut is_due) = (Arc::new(AtomicBool::new(false)), true);
     let noted = was_used.clone();
     gateway.observe(move |_| noted.store(true, Relaxed));
     loop {
-        tokio::time::sleep(gateway.config().orchestration().unwrap_or_default().limits.idle.0)
-            .await;
+        let idle = gateway.config().orchestration().unwrap_or_default().limits.idle.0;
+        tokio::time::sleep(idle.max(SHORTEST_IDLE)).await;
         if was_used.swap(false, Relaxed) {
             is_due = true;
         } else if std::mem::take(&mut is_due)

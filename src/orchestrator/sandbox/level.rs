@@ -1,8 +1,8 @@
 //! What confines processes on this machine.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::time::Duration;
+use std::{fmt, io};
 
 use tokio::process::Command;
 
@@ -10,11 +10,14 @@ use crate::config::orchestration::{Container, Isolation};
 use crate::config::search_path;
 use crate::platform;
 use crate::problem::{Cause, Problem, Result};
+use crate::shell::{Group, Output};
 
 /// The hidden command that applies Landlock to itself, and then becomes another.
 pub const CONFINE_COMMAND: &str = "confine-helper";
 pub const CONTAINERFILE: &str = include_str!("../../../launchers/Containerfile");
 const DEFAULT_IMAGE: &str = "gateway-worker";
+/// For trying a sandbox, and for each command to a container engine.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// All but /tmp is there to read, nothing is there to write, and no process outside can be seen.
 pub(super) const BUBBLEWRAP_BASE: &str = "--ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
@@ -50,15 +53,12 @@ impl Level {
     /// Ends the containers that carry a label. Other processes end with their group.
     pub async fn stop_containers(&self, label: &str) {
         let Self::Container { engine, .. } = self else { return };
-        let listed = Command::new(engine)
-            .args(["ps", "--all", "--quiet", "--filter", &format!("label={label}")])
-            .output()
-            .await;
-        let ids =
-            String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).into_owned();
+        let filter = format!("label={label}");
+        let listed = run(engine, ["ps", "--all", "--quiet", "--filter", &filter]).await;
+        let ids = listed.map(|it| it.stdout).unwrap_or_default();
         if !ids.trim().is_empty() {
-            for verb in [&["kill"][..], &["rm", "--force"]] {
-                let _ = Command::new(engine).args(verb).args(ids.split_whitespace()).output().await;
+            for verb in ["kill", "rm --force"] {
+                let _ = run(engine, verb.split(' ').chain(ids.split_whitespace())).await;
             }
         }
     }
@@ -124,10 +124,24 @@ async fn succeeds(
     otherwise: &str,
     hint: &str,
 ) -> Result<()> {
-    let complaint = match Command::new(program).args(args).stdin(Stdio::null()).output().await {
-        Ok(output) if output.status.success() => return Ok(()),
-        Ok(output) => String::from_utf8_lossy(&output.stderr).into_owned(),
+    let complaint = match run(program, args).await {
+        Ok(output) if output.code == Some(0) => return Ok(()),
+        Ok(output) if output.exceeded.is_some() => {
+            let detail = format!("{} {}", program.display(), output.describe_ending());
+            return Err(Problem::new(
+                Cause::System,
+                detail,
+                "Check that it works when run by hand.",
+            ));
+        }
+        Ok(output) => output.stderr,
         Err(error) => error.to_string(),
     };
     Err(Problem::new(Cause::System, format!("{otherwise}: {:.300}", complaint.trim()), hint))
+}
+
+async fn run(program: &Path, args: impl IntoIterator<Item = &str>) -> io::Result<Output> {
+    let mut command = Command::new(program);
+    command.args(args);
+    Ok(Group::spawn(command)?.finish(b"", PATIENCE).await)
 }

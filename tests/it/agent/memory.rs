@@ -149,7 +149,7 @@ fn a_run_leaves_claims_observations_and_a_summary_for_the_next() {
 #[test]
 fn an_idle_gateway_consolidates() {
     let sandbox = Sandbox::new();
-    sandbox.config(json!({"mcpServers": {}, "orchestrator": {"limits": {"idle": "50ms"}}}));
+    sandbox.config(json!({"mcpServers": {}, "orchestrator": {"limits": {"idle": "0s"}}}));
     sandbox.succeed(&["memory", "remember", "Unproved", "--verify", "false"]);
     sandbox.succeed(&["memory", "remember", "Twice"]);
     sandbox.write(DECISIONS, sandbox.read(DECISIONS).repeat(2));

@@ -154,3 +154,13 @@ fn workers_and_checks_get_only_the_variables_that_are_listed() {
     let printed = project.agent.entries("ran")[0]["printed"].to_string();
     assert!(printed.contains("WANTED=yes") && !printed.contains("PRIVATE"), "{printed}");
 }
+
+#[test]
+fn a_container_engine_that_hangs_is_given_up_and_ended() {
+    let settings = json!({"isolation": "container", "container": {"engine": "hung"}});
+    let mut project = Project::with(json!([]), settings);
+    project.write_program("bin/hung", "#!/bin/sh\necho $$ >~/pid; exec sleep 600\n");
+    project.sandbox.set("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
+    assert_contains!(project.run(&["run", "Go"]).stderr, "did not finish within 30s");
+    until("it to end", || !is_alive(project.read("home/pid").trim().parse().unwrap()));
+}
