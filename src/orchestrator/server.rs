@@ -224,10 +224,14 @@ async fn describe(runs: &Runs, mut status: Status, view: View) -> Result<String>
         Next::Nothing => "Tell the user the result.".into(),
     };
     let more = match view {
-        View::Diff => Some((
-            "diff",
-            format!("{:.MAX_VIEW_BYTES$}", runs.diff(&id, "--patch-with-stat").await?),
-        )),
+        View::Diff => {
+            let mut diff = runs.diff(&id, "--patch-with-stat").await?;
+            if diff.len() > MAX_VIEW_BYTES {
+                diff.truncate(diff.floor_char_boundary(MAX_VIEW_BYTES));
+                diff += &format!("\n[Cut short. `gateway runs show {id} --view diff` has it all.]");
+            }
+            Some(("diff", diff))
+        }
         View::Log => {
             let log: String = runs
                 .events(&id, 0)?

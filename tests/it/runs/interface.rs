@@ -13,8 +13,8 @@ use crate::{assert_contains, assert_transcript};
 fn a_run_outlives_the_host_that_started_it_and_another_takes_it_up() {
     let wait = sh("until [ -e ~/go ]; do sleep 0.02; done");
     let asks = report_with(json!({"status": "blocked", "questions": ["Which number?"]}));
-    let project =
-        Project::new(json!([once(always(json!([wait, asks]))), always(json!([solve(), done()]))]));
+    let works = always(json!([solve(), sh("seq 9000 >long"), done()]));
+    let project = Project::new(json!([once(always(json!([wait, asks]))), works]));
     let mut first = project.host();
     let applying = first.call("orchestrator__start", json!({"goal": "Go", "apply": true}));
     assert_contains!(failure(&applying), "takes no `apply`");
@@ -49,11 +49,12 @@ fn a_run_outlives_the_host_that_started_it_and_another_takes_it_up() {
         status,
         r#""state":"ready","verified":true"#,
         "orchestrator__apply",
-        "answer.txt | 2"
+        "answer.txt | "
     );
     assert_contains!(
         report(&host.call("orchestrator__status", json!({"view": "diff"})))["diff"],
-        "+42"
+        "+42",
+        "[Cut short."
     );
     project.assert_untouched();
     assert_eq!(report(&host.dispatch("orchestrator__apply", id))["state"], "applied");
