@@ -91,10 +91,11 @@ impl LanguageServers {
             let Some(language) = known.languages.get(ending).filter(|_| is_there(known)) else {
                 continue;
             };
-            let earlier = match running.insert(name, None) {
-                Some(None) => continue,
-                earlier => earlier.flatten(),
-            };
+            if let Some(None) = running.get(name) {
+                continue;
+            }
+            // If the call is cancelled, the server ends with it, and the next call starts another.
+            let earlier = running.remove(name).flatten();
             let asking = async {
                 let mut server = match earlier {
                     Some(server) => server,
@@ -110,7 +111,10 @@ impl LanguageServers {
                     running.insert(name, Some(server));
                     lines.push(describe(name, found));
                 }
-                Err(reason) => lines.push(format!("{name} is not available: {reason:.300}")),
+                Err(reason) => {
+                    running.insert(name, None);
+                    lines.push(format!("{name} is not available: {reason:.300}"));
+                }
             }
         }
         (!lines.is_empty()).then(|| lines.join("\n"))

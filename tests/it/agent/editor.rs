@@ -79,3 +79,17 @@ fn a_session_has_the_config_and_the_toolchain_of_its_own_folder() {
     assert!(request.contains("OUR-RULE") && !request.contains("THEIR-RULE"), "{request}");
     assert_eq!(project.results(), ["-Dwarnings"]);
 }
+
+#[test]
+fn a_language_server_is_started_again_after_a_cancelled_call() {
+    let look = call("diagnostics", json!({"path": "tests/answer.sh"}));
+    let model = json!({"turns": [look, look, {"text": "Looked."}]});
+    let mut project =
+        Scripted::with("openai", model, json!({}), json!({"languageServers": ["bash"]}));
+    let script = "#!/bin/sh\n[ -e begun ] && exec touch again\ntouch begun; exec sleep 600\n";
+    project.write_program("bin/bash-language-server", script);
+    let path = format!("{}:/usr/bin:/bin", project.path("bin").display());
+    project.sandbox.set("PATH", path);
+    interrupt(&project);
+    assert!(project.path("project/again").exists(), "{:?}", project.results());
+}
