@@ -194,7 +194,12 @@ fn supersedes(later: &ToolCall, earlier: &ToolCall) -> bool {
     let is_rewrite =
         (&*earlier.fn_name, &*later.fn_name) == ("worker__read_file", "worker__write_file");
     (is_repeat && later.fn_name.starts_with("worker__"))
-        || (is_rewrite && later.fn_arguments["path"] == earlier.fn_arguments["path"])
+        || (is_rewrite && path_of(later) == path_of(earlier))
+}
+
+/// Under any of the names that the file tools take.
+fn path_of(call: &ToolCall) -> Option<&str> {
+    ["path", "file_path", "filePath"].iter().find_map(|key| call.fn_arguments[key].as_str())
 }
 
 fn content(part: Part) -> ContentPart {

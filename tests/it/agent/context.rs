@@ -118,9 +118,10 @@ fn pruning_comes_first_and_needs_no_model() {
         call("list", json!({})),
         call("search", json!({"pattern": "filler 7"})),
         read("big.txt"),
-        read("tests/answer.sh"),
+        call("read_file", json!({"file_path": "tests/answer.sh"})),
+        call("write_file", json!({"file_path": "other", "content": ""})),
     ];
-    turns.extend((0..8).map(|number| shell(&format!("echo {number}"))));
+    turns.extend((0..7).map(|number| shell(&format!("echo {number}"))));
     turns.extend([read("big.txt"), solve(), finish()]);
     let mut project = Scripted::with(
         "openai",
