@@ -45,6 +45,12 @@ impl Engine<'_> {
         let attempts = attempts.into_iter().collect::<Result<Vec<_>>>()?;
         for (job, attempt) in jobs.iter().zip(&attempts) {
             self.keep_work(run, step, job, attempt).await?;
+            if let Ok(Report { claims, suggestion, .. }) = &attempt.report {
+                run.progress.claims.extend(claims.clone());
+                run.progress
+                    .suggestions
+                    .extend(Some(suggestion.clone()).filter(|it| !it.trim().is_empty()));
+            }
         }
 
         let mut reports = Vec::new();
@@ -61,12 +67,6 @@ impl Engine<'_> {
                     return Ok(self.interruption().unwrap_or(own));
                 }
             }
-        }
-        for report in &reports {
-            run.progress.claims.extend(report.claims.clone());
-            run.progress
-                .suggestions
-                .extend(Some(report.suggestion.clone()).filter(|it| !it.trim().is_empty()));
         }
         if let Some(flow) = obstacle(step, &jobs, &reports) {
             return Ok(flow);

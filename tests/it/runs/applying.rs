@@ -195,6 +195,7 @@ fn a_forced_apply_keeps_the_slices_that_were_not_merged() {
     let early = fail(json!([slice("b", &["b"], &[]), slice("c", &["c"], &[])]));
     let refused = project.run(&["runs", "apply", "--force"]).stderr;
     assert_contains!(refused, &format!("gateway/{}-b", id_of(&early)));
+    assert_contains!(project.json(&["memory"]), "B is bare");
 
     fail(json!([slice("a", &["a"], &[]), slice("b", &["b"], &["a"]), slice("c", &["c"], &["a"])]));
     let run = project.expect("applied", &["runs", "apply", "--force"]);
