@@ -31,10 +31,16 @@ pub fn replace(
     let in_file = |at: usize| at + returns.partition_point(|&newline| newline < at);
 
     let (mut edited, mut copied) = (Vec::new(), 0);
+    let (mut is_crlf, mut next_line) = (false, 0);
     for &start in &found {
         let (from, to) = (in_file(start + head), in_file(start + old.len() - tail));
+        // Once for each line, which may be the whole file.
+        if from >= next_line {
+            is_crlf = is_crlf_near(file, from);
+            next_line = memchr::memchr(b'\n', &file[from..]).map_or(usize::MAX, |at| from + at + 1);
+        }
         edited.extend(&file[copied..from]);
-        edited.extend(with_endings(&new[head..new.len() - tail], is_crlf_near(file, from)));
+        edited.extend(with_endings(&new[head..new.len() - tail], is_crlf));
         copied = to;
     }
     edited.extend(&file[copied..]);

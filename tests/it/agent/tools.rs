@@ -104,12 +104,21 @@ fn what_is_huge_binary_or_endless_gets_a_bounded_answer() {
         &[
             ("bin", "a\0b"),
             ("wide", &"x".repeat(100_000)),
+            ("minified", &"a,".repeat(500_000)),
             ("long", &"some line\n".repeat(100_000)),
         ],
         &[
             (read("bin"), "It is binary"),
             (read("wide"), "[98000 more bytes]"),
             (write("wide", ""), "only part of the file"),
+            (read("minified"), "more bytes]"),
+            (
+                call(
+                    "edit_file",
+                    json!({"path": "minified", "old_string": "a", "new_string": "b", "replace_all": true}),
+                ),
+                "Replaced 500000.",
+            ),
             (read("long"), "[98000 more lines"),
             (call("search", json!({"pattern": "line$"})), "long:200: some line\n[There is more"),
             (call("search", json!({"pattern": "("})), "The pattern is wrong"),
