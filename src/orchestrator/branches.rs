@@ -25,7 +25,7 @@ pub async fn publish(run: &mut Run) -> Result<()> {
         let is_spent = match run.state {
             _ if name == own => !is_wanted,
             State::Ready | State::Done => true,
-            _ => run.checkout.is_ancestor(&at, &run.head).await?,
+            _ => run.checkout.is_ancestor(&at, &run.head).await,
         };
         if is_spent {
             run.checkout.remove_branch(&name, &at).await?;

@@ -155,9 +155,10 @@ impl Checkout {
         if found.status.success() { self.resolve(&text(&found.stdout)).await } else { Ok(None) }
     }
 
-    pub async fn is_ancestor(&self, earlier: &Revision, later: &Revision) -> Result<bool> {
+    /// False if that cannot be told.
+    pub async fn is_ancestor(&self, earlier: &Revision, later: &Revision) -> bool {
         let args = ["merge-base", "--is-ancestor", &earlier.commit, &later.commit];
-        Ok(self.attempt(&args).await?.status.success())
+        self.attempt(&args).await.is_ok_and(|output| output.status.success())
     }
 
     pub fn shadow(&self) -> Result<Shadow> {
