@@ -21,7 +21,7 @@ use crate::protocol::{meta, names};
 
 pub const REPORT: &str = "worker__report";
 const MAX_RESULT_BYTES: usize = 60_000;
-/// For a server to start, or to list its tools. The gateway may have servers of its own to wait for.
+/// For a server to start, or to list its tools. The gateway may wait for servers of its own.
 const PATIENCE: Duration = Duration::from_secs(30);
 const GATEWAY_PATIENCE: Duration = Duration::from_mins(2);
 /// What every provider that takes files at all takes.
@@ -87,7 +87,7 @@ impl Toolbox {
     }
 
     /// Calls that only read run together. Any other runs alone, in the order given. `keep` gets the
-    /// results in that order as they come, so that a cancel loses none of a call that changed anything.
+    /// results in that order as they come, so that a cancel hides no change from the model.
     pub async fn run(&mut self, calls: &[ToolCall], turn: &Turn, mut keep: impl FnMut(ToolResult)) {
         let only_reads = |call: &ToolCall| {
             self.tools.get(&call.fn_name).is_some_and(|(_, it)| {
@@ -189,7 +189,7 @@ impl Toolbox {
     }
 }
 
-/// Only the gateway is indispensable. Any other server that fails gives `None`, and is done without.
+/// Only the gateway is indispensable. Any other server that fails gives `None`.
 async fn bounded<T>(
     server: &str,
     work: impl Future<Output = Result<T, String>>,

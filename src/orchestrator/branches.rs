@@ -1,4 +1,4 @@
-//! The branches that hold a run's work: its own, and one for each piece that is no part of its change.
+//! The branches that hold a run's work: its own, and one for each piece outside its change.
 
 use super::git::Revision;
 use super::run::{Run, State};

@@ -175,7 +175,7 @@ impl Role {
         for name in &entry.skills.0 {
             let skill = library.skill(name)?;
             entry.model = entry.model.take().or(skill.model.clone());
-            // A skill only adds. The first of an agent's own tools in a list would take the rest away.
+            // A skill only adds, and the first of an agent's own tools would take the rest away.
             if let Some(Names(tools)) = &mut entry.allowed_tools {
                 let is_own = |tool: &str| Ability::of_tool(tool).is_some();
                 let lists_own = tools.iter().any(|it| is_own(it));

@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// How long to read on after an exit or an error.
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 const MAX_SAID_BYTES: usize = 16 << 10;
-/// More calls than this are several turns, so an agent that never says that one has ended is bounded too.
+/// More calls than this are several turns, which bounds an agent that never ends one.
 const MAX_BATCH: u32 = 20;
 
 /// Something to note in the run's log, with its secrets masked.
