@@ -1,5 +1,6 @@
 //! Version 1 of the Agent Client Protocol, in our own terms. No other module names its crate.
 
+mod ability;
 pub mod client;
 pub mod server;
 mod usage;
@@ -8,11 +9,12 @@ use std::future::ready;
 use std::io;
 use std::path::PathBuf;
 
+pub use ability::Ability;
 use agent_client_protocol::Lines;
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec};
+use tokio_util::codec::{AnyDelimiterCodec, FramedRead, FramedWrite, LinesCodec};
 pub use usage::Usage;
 
 /// The member of a `usage_update`'s `_meta` in which an agent may give its totals so far.
@@ -42,22 +44,15 @@ pub enum Choice {
     Effort,
 }
 
-/// What an agent can do with tools of its own.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ability {
-    Read,
-    Edit,
-    Run,
-    Fetch,
-}
-
 /// Lines of a bounded length. One that is no message is some stray print, and is passed over.
 fn transport(
     input: impl AsyncRead + Send + 'static,
     output: impl AsyncWrite + Send + 'static,
 ) -> Lines<impl Sink<String, Error = io::Error> + Send, impl Stream<Item = io::Result<String>> + Send>
 {
-    let incoming = FramedRead::new(input, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
+    let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES);
+    let incoming =
+        FramedRead::new(input, lines).map_ok(|line| String::from_utf8_lossy(&line).into_owned());
     let outgoing = SinkExt::<String>::sink_map_err(
         FramedWrite::new(output, LinesCodec::new()),
         io::Error::other,

@@ -12,12 +12,13 @@ use super::git::Worktrees;
 use super::run::{Run, State};
 use super::status::Status;
 use super::store::{Event, Store};
-use super::{Request, apply, intake};
+use super::{Request, apply, branches, intake};
 use crate::config::{Config, IN_RUN_VARIABLE, Locations};
 use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform};
 
 const POLL: Duration = Duration::from_millis(25);
+const CANCEL_TIME: Duration = Duration::from_mins(1);
 const APPROVALS: [&str; 7] = ["y", "yes", "ok", "approve", "approved", "lgtm", "go ahead"];
 
 pub struct Runs {
@@ -109,7 +110,7 @@ impl Runs {
             (State::Running | State::Applied, ..) => return Err(wrong_state(&run, "take a reply")),
             (_, Some(false), None) => {
                 run.stop(State::Cancelled, "not approved".into());
-                return self.put_away(run).await;
+                return self.put_away(&mut run).await;
             }
             (State::Waiting, None, None) => {
                 return Err(Problem::invalid(
@@ -143,21 +144,30 @@ impl Runs {
         self.launch(&run).await
     }
 
-    /// Returns once its workers are gone.
+    /// Returns once its workers are gone, or fails if that takes too long.
     pub async fn cancel(&self, id: &str) -> Result<()> {
         let (_turn, mut run) = self.take(id).await?;
         match run.state {
             State::Running => {
                 files::write_disposable(&self.store.cancel_file(&run.id), b"")?;
-                while self.store.is_claimed(&run.id) {
-                    tokio::time::sleep(POLL).await;
-                }
-                Ok(())
+                let stopping = async {
+                    while self.store.is_claimed(&run.id) {
+                        tokio::time::sleep(POLL).await;
+                    }
+                };
+                tokio::time::timeout(CANCEL_TIME, stopping).await.map_err(|_| {
+                    let log = self.store.folder_of(&run.id).join("engine.log");
+                    Problem::new(
+                        Cause::System,
+                        format!("run {} has been told to stop, and has not stopped yet", run.id),
+                        format!("It will as soon as it can. See {}.", log.display()),
+                    )
+                })
             }
             State::Applied | State::Done => Err(wrong_state(&run, "be cancelled")),
             _ => {
                 run.stop(State::Cancelled, "cancelled by the user".into());
-                self.put_away(run).await
+                self.put_away(&mut run).await
             }
         }
     }
@@ -178,10 +188,9 @@ impl Runs {
                 (format!("unverified: the run had not finished ({})", run.state), None);
         }
         apply::apply(&mut run, &self.store).await?;
-        if let Err(problem) = run.memory(&self.locations).consolidate(config).await {
-            run.progress.notes.insert(problem.detail);
-        }
-        self.put_away(run).await
+        self.put_away(&mut run).await?;
+        apply::consolidate(&mut run, config).await;
+        self.store.save(&run)
     }
 
     /// Forgets a stopped run, and removes its worktrees and whichever of its branches are as it left them.
@@ -213,13 +222,16 @@ impl Runs {
 
     fn here(&self, limit: u32) -> Result<Vec<Run>> {
         let folder = self.locations.project.canonicalize().unwrap_or_default();
-        self.store.runs_around(&folder.to_string_lossy(), limit)
+        self.store.runs_around(&folder, limit)
     }
 
-    /// A run that the journal has as running may have been killed.
+    /// A run that the journal has as running may have been killed, and one that has applied itself
+    /// may still be tidying up.
     fn as_it_stands(&self, run: Run) -> Result<Run> {
-        if run.state != State::Running || self.store.is_claimed(&run.id) {
+        if !(run.state == State::Running || (run.state == State::Applied && run.request.apply)) {
             return Ok(run);
+        } else if self.store.is_claimed(&run.id) {
+            return Ok(Run { state: State::Running, ..run });
         }
         // It may as well have ended since it was read.
         let mut run = self.store.runs(&run.id)?.pop().unwrap_or(run);
@@ -267,19 +279,10 @@ impl Runs {
         self.store.save(run)
     }
 
-    async fn put_away(&self, mut run: Run) -> Result<()> {
-        let is_spent = run.state == State::Applied;
-        let own = run.branch();
-        let has_change = run.has_change();
-        for (name, at) in run
-            .branches
-            .extract_if(.., |name, _| is_spent || (*name == own && !has_change))
-            .collect::<Vec<_>>()
-        {
-            run.checkout.remove_branch(&name, &at).await?;
-        }
-        self.store.save(&run)?;
-        self.remove_worktrees(&run)
+    async fn put_away(&self, run: &mut Run) -> Result<()> {
+        branches::publish(run).await?;
+        self.store.save(run)?;
+        self.remove_worktrees(run)
     }
 
     fn remove_worktrees(&self, run: &Run) -> Result<()> {
@@ -295,7 +298,9 @@ fn wrong_state(run: &Run, action: &str) -> Problem {
         _ if run.has_change() => format!(
             "`gateway runs resume {id}` goes on, and `apply --force` takes the work as it is."
         ),
-        _ => "It has made no change.".into(),
+        _ => run.describe_work_aside().map_or("It has made no change.".into(), |aside| {
+            format!("Its {aside}, and `gateway runs resume {id}` goes on.")
+        }),
     };
     Problem::invalid(format!("run {id} is {state}, so it cannot {action}"), hint)
 }

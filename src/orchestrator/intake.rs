@@ -4,9 +4,10 @@ use super::checks::{self, Pipeline, Stage};
 use super::git::{self, Checkout};
 use super::library::routing::RULES;
 use super::library::{Fan, Kind, Library, Loops};
-use super::run::{Progress, Request, Run, State, Track};
+use super::run::{BRANCH_FOLDER, Progress, Request, Run, State, Track};
 use super::sandbox::Level;
 use crate::config::hooks::HookEvent;
+use crate::config::orchestration::Isolation;
 use crate::config::{self, Config};
 use crate::hooks::Occasion;
 use crate::problem::{Cause, Problem, Result};
@@ -21,6 +22,11 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         request.goal = plan.objective.clone();
     }
     config.suspension.clone().map_or(Ok(()), Err)?;
+    let mut journalled = config.locations.explicit.iter().chain([&config.locations.project]);
+    if let Some(path) = journalled.find(|path| path.to_str().is_none()) {
+        let detail = format!("a run cannot use {}, whose name is not UTF-8", path.display());
+        return Err(Problem::invalid(detail, "Rename it."));
+    }
     let settings = config.orchestration()?;
     let library = Library::load(config, &settings)?;
     let mode = request.mode.as_deref().map(|name| library.mode(name)).transpose()?;
@@ -53,19 +59,30 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         Level::find(settings.isolation, &settings.container),
         git::version()
     )?;
-    let last_commit = checkout.resolve("HEAD").await?.ok_or_else(|| {
+    let (last_commit, clash) =
+        tokio::try_join!(checkout.resolve("HEAD"), checkout.branch(BRANCH_FOLDER))?;
+    if clash.is_some() {
+        return Err(Problem::invalid(
+            format!(
+                "the branch `{BRANCH_FOLDER}` keeps git from making a run's `{BRANCH_FOLDER}/ID`"
+            ),
+            format!("Rename it: `git branch -m {BRANCH_FOLDER} NAME`."),
+        ));
+    }
+    let last_commit = last_commit.ok_or_else(|| {
         Problem::invalid(
             format!("{} has no commit yet", checkout.root.display()),
             "Run `git add -A && git commit -m Start` first.",
         )
     })?;
     for step in workflow.steps.iter().filter(|step| step.kind == Kind::Agent) {
-        let worker =
-            match &step.role.as_ref().map_or(Ok(role), |name| library.role(name))?.entry.worker {
-                Some(name) => config.worker(&settings, name)?,
-                None => config.worker(&settings, settings.worker_names()?[0])?,
-            };
-        if !matches!(level, Level::Container { .. }) {
+        let role = step.role.as_ref().map_or(Ok(role), |name| library.role(name))?;
+        let worker = config.worker(&settings, role.worker(&settings)?)?;
+        let isolation = role.isolation(&settings);
+        if isolation != settings.isolation {
+            Level::find(isolation, &settings.container).await?;
+        }
+        if isolation != Isolation::Container {
             worker.locate()?;
         }
     }

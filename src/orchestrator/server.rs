@@ -51,8 +51,7 @@ impl Service for Server {
         ORCHESTRATOR_TOOLS.iter().map(tool).collect()
     }
 
-    async fn call(&self, tool: &str, mut arguments: JsonObject, context: &Context) -> Answer {
-        arguments.retain(|_, value| !value.is_null());
+    async fn call(&self, tool: &str, arguments: JsonObject, context: &Context) -> Answer {
         self.answer(tool, arguments, context).await.map(text).map_err(|problem| problem.to_string())
     }
 
@@ -146,6 +145,11 @@ impl Server {
         }
         let runs = Runs::open(&config.locations)?;
         if tool == "start" {
+            // A request has more, such as `apply`, which policy may have denied as a tool.
+            let offered = &ORCHESTRATOR_TOOLS[tool]["inputSchema"]["properties"];
+            if let Some(key) = arguments.keys().find(|key| offered.get(key).is_none()) {
+                return Err(wrong(format!("`start` takes no `{key:.100}`.")));
+            }
             let (id, _) = runs.start(&config, parse(arguments).map_err(wrong)?).await?;
             return describe(&runs, runs.status(Some(&id))?, View::Summary).await;
         }
@@ -220,10 +224,14 @@ async fn describe(runs: &Runs, mut status: Status, view: View) -> Result<String>
         Next::Nothing => "Tell the user the result.".into(),
     };
     let more = match view {
-        View::Diff => Some((
-            "diff",
-            format!("{:.MAX_VIEW_BYTES$}", runs.diff(&id, "--patch-with-stat").await?),
-        )),
+        View::Diff => {
+            let mut diff = runs.diff(&id, "--patch-with-stat").await?;
+            if diff.len() > MAX_VIEW_BYTES {
+                diff.truncate(diff.floor_char_boundary(MAX_VIEW_BYTES));
+                diff += &format!("\n[Cut short. `gateway runs show {id} --view diff` has it all.]");
+            }
+            Some(("diff", diff))
+        }
         View::Log => {
             let log: String = runs
                 .events(&id, 0)?

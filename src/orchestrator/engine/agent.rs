@@ -8,6 +8,7 @@ use super::attempt::{Attempt, Job};
 use super::{Engine, MAIN_LANE};
 use crate::config::orchestration::{Form, Seat};
 use crate::files;
+use crate::orchestrator::branches;
 use crate::orchestrator::library::routing::RULES;
 use crate::orchestrator::library::{Fan, Globs, Role, Step};
 use crate::orchestrator::run::findings::{self, Severity};
@@ -44,6 +45,12 @@ impl Engine<'_> {
         let attempts = attempts.into_iter().collect::<Result<Vec<_>>>()?;
         for (job, attempt) in jobs.iter().zip(&attempts) {
             self.keep_work(run, step, job, attempt).await?;
+            if let Ok(Report { claims, suggestion, .. }) = &attempt.report {
+                run.progress.claims.extend(claims.clone());
+                run.progress
+                    .suggestions
+                    .extend(Some(suggestion.clone()).filter(|it| !it.trim().is_empty()));
+            }
         }
 
         let mut reports = Vec::new();
@@ -60,12 +67,6 @@ impl Engine<'_> {
                     return Ok(self.interruption().unwrap_or(own));
                 }
             }
-        }
-        for report in &reports {
-            run.progress.claims.extend(report.claims.clone());
-            run.progress
-                .suggestions
-                .extend(Some(report.suggestion.clone()).filter(|it| !it.trim().is_empty()));
         }
         if let Some(flow) = obstacle(step, &jobs, &reports) {
             return Ok(flow);
@@ -85,7 +86,10 @@ impl Engine<'_> {
             }
             (_, Form::Route, _) => vec![like(String::new(), "Only route the goal: give its `track`, and what to `explore` before planning. Write no specification.".into())],
             (_, Form::Review, _) if run.request.review == Some(Scrutiny::None) => return Ok(Err("no review was asked for")),
-            (_, Form::Review, _) if run.head.tree == run.against.tree => return Ok(Err("there is no change to review")),
+            (_, Form::Review, _) if run.head.tree == run.against.tree => {
+                run.progress.findings.clear();
+                return Ok(Err("there is no change to review"));
+            }
             (Some(Fan::Reviewer), ..) => self.reviewers(run, lone).await?,
             (Some(Fan::Topic), ..) if progress.topics.is_empty() => return Ok(Err("there is nothing to find out first")),
             (Some(Fan::Topic), ..) => (1..).zip(&progress.topics).map(|(number, topic)| like(format!("{number}"), topic.clone())).collect(),
@@ -209,7 +213,7 @@ impl Engine<'_> {
                 progress.unmerged.extend(work.map(|work| (job.label.clone(), work)));
             }
             (None, Some(work)) if job.label.is_empty() => run.head = work,
-            (_, Some(work)) => self.keep_aside(run, &job.label, work).await?,
+            (_, Some(work)) => branches::keep_aside(run, &job.label, work).await?,
             (_, None) => {}
         }
         Ok(())

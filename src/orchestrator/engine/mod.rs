@@ -9,6 +9,7 @@ mod brief;
 mod check;
 mod ending;
 mod merge;
+mod notes;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -26,6 +27,7 @@ use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
 use super::sandbox::{self, Access, Grounds, Level, Sandbox};
 use super::store::Store;
+use super::{apply, branches};
 use crate::config::hooks::HookEvent;
 use crate::config::orchestration::{Form, Isolation, Orchestration};
 use crate::config::{Config, Locations, Overrides};
@@ -70,7 +72,7 @@ pub async fn run_helper(id: &str, has_claimed: impl FnOnce()) -> Result<()> {
         Err(problem) => Err(problem),
     };
     if let Err(problem) = outcome {
-        run.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
+        run.fail(&problem);
     }
     store.save(&run)
 }
@@ -84,7 +86,7 @@ impl<'a> Engine<'a> {
         Ok(Self {
             id: run.id.clone(),
             library: Library::load(&config, &settings)?.into(),
-            memory: run.memory(&config.locations),
+            memory: Memory::of(&config.locations, &run.project()),
             worktrees: Worktrees::new(&run.checkout, &store.folder_of(&run.id), &run.id),
             levels: RefCell::default(),
             seats: Semaphore::new(settings.limits.parallel.get()),
@@ -96,9 +98,9 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Leaves the run stopped but not saved, so that nobody sees it end before all is tidy.
+    /// Leaves the run stopped, for the caller to save: nobody is to see it end before all is tidy.
     async fn drive(&self, run: &mut Run) -> Result<()> {
-        let level = self.level(None).await?;
+        let level = self.level(self.settings.isolation).await?;
         run.isolation = level.to_string();
         self.tidy().await?;
         let source = if run.progress.visit == 0 { "startup" } else { "resume" };
@@ -110,20 +112,29 @@ impl<'a> Engine<'a> {
             self.recall(run);
         }
 
-        let outcome = self.take_steps(run).await;
-        self.leave_notes(run).await;
-        let published = self.publish(run).await;
+        if let Err(problem) = self.take_steps(run).await {
+            run.fail(&problem);
+        }
+        match branches::publish(run).await {
+            Ok(()) => {}
+            Err(problem) if matches!(run.state, State::Failed | State::Applied) => {
+                run.progress.notes.insert(problem.detail);
+            }
+            Err(problem) => run.fail(&problem),
+        }
+        self.leave_notes(run);
+        self.unless_interrupted(apply::consolidate(run, &self.config)).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;
         if let Err(problem) = self.tidy().await {
             run.progress.notes.insert(problem.detail);
         }
-        outcome.and(published)
+        Ok(())
     }
 
     async fn take_steps(&self, run: &mut Run) -> Result<()> {
         while run.state == State::Running {
-            self.publish(run).await?;
+            branches::publish(run).await?;
             self.store.save(run)?;
             // A step that fails halfway must leave no trace, or it could not be taken again.
             let mut next = run.clone();
@@ -142,7 +153,8 @@ impl<'a> Engine<'a> {
         let progress = &run.progress;
         let is_gate = step.kind == Kind::Check
             || step.each == Some(Fan::Reviewer)
-            || step.report == Some(Form::Review);
+            || step.report == Some(Form::Review)
+            || progress.gates.contains_key(&step.id);
         let reason_to_skip = match step.when {
             _ if progress.is_rechecking && !is_gate => return Ok(Flow::Next),
             Some(Condition::Unrouted) if progress.track.is_some() => {
@@ -252,8 +264,7 @@ impl<'a> Engine<'a> {
         }
     }
 
-    async fn level(&self, wanted: Option<Isolation>) -> Result<Level> {
-        let wanted = wanted.unwrap_or(self.settings.isolation);
+    async fn level(&self, wanted: Isolation) -> Result<Level> {
         let known = self.levels.borrow().get(&wanted).cloned();
         let level = match known {
             Some(level) => level,
@@ -268,7 +279,7 @@ impl<'a> Engine<'a> {
         run: &Run,
         worktree: &Checkout,
         access: Access,
-        isolation: Option<Isolation>,
+        isolation: Isolation,
     ) -> Result<Arc<Sandbox>> {
         let grounds = Grounds {
             run: &self.id,
@@ -277,10 +288,9 @@ impl<'a> Engine<'a> {
             access,
             checkout: Some(&run.checkout),
             env: run.pipeline.env(),
-            search_paths: run.pipeline.search_paths(
-                &run.checkout.root.join(&run.prefix),
-                &worktree.root.join(&run.prefix),
-            ),
+            search_paths: run
+                .pipeline
+                .search_paths(&run.project(), &worktree.root.join(&run.prefix)),
             caches: self.config.paths(run.pipeline.caches()),
         };
         Sandbox::new(self.level(isolation).await?, &self.config, &self.settings, grounds)

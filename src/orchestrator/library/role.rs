@@ -11,18 +11,10 @@ use super::{Globs, Library};
 use crate::acp::Ability;
 use crate::config::definitions::{Definition, front_matter};
 use crate::config::format::keys_of;
-use crate::config::orchestration::{Names, RoleEntry};
+use crate::config::orchestration::{Isolation, Names, Orchestration, RoleEntry};
 use crate::config::{Config, Profile};
 use crate::orchestrator::sandbox::Level;
 use crate::problem::{Problem, Result, suggestion};
-
-/// The names that Claude Code and OpenCode give their own tools.
-const OWN_TOOLS: [(Ability, &[&str]); 4] = [
-    (Ability::Read, &["Read", "Grep", "Glob", "List", "LS"]),
-    (Ability::Edit, &["Edit", "Write", "MultiEdit", "NotebookEdit", "Patch"]),
-    (Ability::Run, &["Bash", "Shell"]),
-    (Ability::Fetch, &["WebFetch", "WebSearch"]),
-];
 
 pub struct Role {
     pub name: String,
@@ -169,15 +161,6 @@ impl Role {
                 format!("Check its name, or write its prompt in roles/{name}.md."),
             ));
         }
-        for skill in
-            entry.skills.0.iter().map(|name| library.skill(name)).collect::<Result<Vec<_>>>()?
-        {
-            entry.model = entry.model.take().or(skill.model.clone());
-            entry
-                .allowed_tools
-                .iter_mut()
-                .for_each(|tools| tools.0.extend(skill.allowed_tools.clone()));
-        }
         for tools in entry.allowed_tools.iter_mut().chain([&mut entry.disallowed_tools]) {
             let is_partial = |tool: &&String| tool.contains('(');
             if let Some(tool) = tools.0.iter().find(is_partial) {
@@ -189,15 +172,37 @@ impl Role {
             tools.0 =
                 tools.0.iter().flat_map(|it| it.split_whitespace()).map(String::from).collect();
         }
+        for name in &entry.skills.0 {
+            let skill = library.skill(name)?;
+            entry.model = entry.model.take().or(skill.model.clone());
+            // A skill only adds, and the first of an agent's own tools would take the rest away.
+            if let Some(Names(tools)) = &mut entry.allowed_tools {
+                let is_own = |tool: &str| Ability::of_tool(tool).is_some();
+                let lists_own = tools.iter().any(|it| is_own(it));
+                tools.extend(
+                    skill.allowed_tools.iter().filter(|it| lists_own || !is_own(it)).cloned(),
+                );
+            }
+        }
         let writes = entry.writes.as_ref().map(|globs| Globs::new(&globs.0)).transpose();
         let writes =
             writes.map_err(|error| Problem::invalid(error.to_string(), "Correct `writes`."))?;
+        entry.writes = writes.as_ref().map(|globs| Names(globs.written.clone()));
         Ok(Self { name, entry, folder, writes })
     }
 
     /// A command can write, so with no sandbox a read-only role may run none.
     pub fn may_run_in(&self, level: &Level) -> bool {
         self.may(Ability::Run) && !(self.is_read_only() && level.is_none())
+    }
+
+    /// Its own, or else the default.
+    pub fn worker<'a>(&'a self, settings: &'a Orchestration) -> Result<&'a str> {
+        self.entry.worker.as_deref().map_or_else(|| Ok(settings.worker_names()?[0]), Ok)
+    }
+
+    pub fn isolation(&self, settings: &Orchestration) -> Isolation {
+        self.entry.isolation.unwrap_or(settings.isolation)
     }
 
     pub fn prompt(&self) -> &str {
@@ -246,19 +251,5 @@ impl Role {
         let mut config = config.for_worker(profile);
         config.add_hooks(&self.entry.hooks, &self.folder);
         config
-    }
-}
-
-impl Ability {
-    fn of_tool(name: &str) -> Option<Self> {
-        OWN_TOOLS
-            .iter()
-            .find(|(_, tools)| tools.iter().any(|it| it.eq_ignore_ascii_case(name)))
-            .map(|it| it.0)
-    }
-
-    /// The name that hooks know it by.
-    pub fn tool_name(self) -> &'static str {
-        OWN_TOOLS.iter().find(|it| it.0 == self).expect("each is listed").1[0]
     }
 }

@@ -3,6 +3,7 @@
 use super::{Run, State, Track};
 use crate::config::orchestration::Form;
 use crate::orchestrator::library::{Kind, Loops};
+use crate::problem::Problem;
 
 /// So many rounds in a row that bring nothing new end a run, or the nudging of a worker.
 pub const MAX_STALLS: u32 = 3;
@@ -10,6 +11,8 @@ pub const MAX_STALLS: u32 = 3;
 const MAX_RETRIES: u32 = 1;
 const MAX_REPLANS: u32 = 3;
 const MAX_RECHECKS: u32 = 3;
+/// Counts the returns for more slices of one plan.
+pub(super) const MORE: &str = "more slices";
 
 /// What comes of a step. Each text is a reason for people, and for the worker who is next.
 pub enum Flow {
@@ -40,12 +43,22 @@ impl Run {
         let id = step.as_ref().map_or("end", |step| &step.id);
         let back = step.as_ref().and_then(|step| self.workflow.position(step.back.as_ref()?));
         let retry = format!("{id} retry");
+        let slices = self.progress.plan.as_ref().map_or(0, |plan| plan.slices.len());
         match flow {
             Flow::Next => {
+                // A gate that is skipped has nothing against this tree, and must not stay stale.
+                if let Some(tree) = self.progress.gates.get_mut(id) {
+                    tree.clone_from(&self.head.tree);
+                }
                 self.progress.returns.remove(&retry);
                 self.progress.cursor += 1;
             }
-            Flow::More => self.progress.cursor = back.unwrap_or(self.progress.cursor + 1),
+            // Each round finishes a slice at least, unless the step is skipped.
+            Flow::More if self.may_return(MORE, slices as u32) => {
+                self.progress.cursor = back.unwrap_or(self.progress.cursor + 1)
+            }
+            Flow::More => self
+                .stop(State::Failed, format!("no step before `{id}` finishes the plan's slices")),
             Flow::Back { reason, details } => {
                 let step = step.as_ref().expect("only a step goes back");
                 let limit = if self.progress.is_loop && step.kind == Kind::Check {
@@ -171,6 +184,10 @@ impl Run {
 
     pub fn stop(&mut self, state: State, reason: String) {
         (self.state, self.reason) = (state, reason);
+    }
+
+    pub fn fail(&mut self, problem: &Problem) {
+        self.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
     }
 
     fn may_return(&mut self, why: &str, limit: u32) -> bool {

@@ -22,8 +22,9 @@ use super::checks::Pipeline;
 use super::git::{Checkout, Revision};
 use super::library::routing::RULES;
 use super::library::{Step, Workflow};
-use super::memory::{Claim, Memory};
-use crate::config::Locations;
+use super::memory::Claim;
+
+pub const BRANCH_FOLDER: &str = "gateway";
 
 /// What a run is asked to do.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -162,11 +163,20 @@ impl Run {
     }
 
     pub fn branch(&self) -> String {
-        format!("gateway/{}", self.id)
+        format!("{BRANCH_FOLDER}/{}", self.id)
     }
 
-    pub fn memory(&self, locations: &Locations) -> Memory {
-        Memory::of(locations, &self.checkout.root.join(&self.prefix))
+    /// The project's folder in the user's checkout.
+    pub fn project(&self) -> PathBuf {
+        self.checkout.root.join(&self.prefix)
+    }
+
+    /// Says which branches hold work that is not in its change, if it has stopped with any.
+    pub fn describe_work_aside(&self) -> Option<String> {
+        let names = self.branches.keys().filter(|name| **name != self.branch());
+        let names = Vec::from_iter(names.map(String::as_str)).join(", ");
+        (!names.is_empty() && self.state != State::Running)
+            .then(|| format!("work that is not part of the change is on {names}"))
     }
 
     pub fn has_change(&self) -> bool {
@@ -198,6 +208,7 @@ impl Run {
         touched
             .into_iter()
             .chain(doubt)
+            .chain(self.describe_work_aside())
             .chain(self.progress.notes.clone())
             .chain(suggestions)
             .collect()
@@ -221,24 +232,30 @@ impl Run {
     /// Takes a plan, or a revision of the one that it has. Finished work that stands is kept.
     pub fn adopt(&mut self, mut plan: Plan) {
         let progress = &mut self.progress;
+        // What has yet to be undone is in the change, whether or not the planner remembers it.
+        let owed = progress.plan.iter().flat_map(|old| &old.slices).filter(|undo| {
+            undo.is_undoing()
+                && (!progress.finished.contains(&undo.id)
+                    || progress.unmerged.contains_key(&undo.id))
+                && plan.slices.iter().all(|it| it.id != undo.id && it.undoing().id != undo.id)
+        });
+        plan.slices.splice(..0, Vec::from_iter(owed.cloned()));
         if let Some(old) = progress
             .plan
             .as_ref()
             .filter(|old| old.blockers().is_empty() || !progress.finished.is_empty())
         {
             let delta = plan.delta_from(old);
-            let dropped = delta
-                .removed
-                .iter()
-                .filter(|id| progress.finished.contains(id) && !id.starts_with("undo-"));
-            let undoing = dropped
-                .filter(|id| !progress.unmerged.contains_key(*id))
-                .filter_map(|id| old.slice(id));
+            let dropped = delta.removed.iter().filter(|id| {
+                progress.finished.contains(id) && !progress.unmerged.contains_key(*id)
+            });
+            let undoing = dropped.filter_map(|id| old.slice(id)).filter(|it| !it.is_undoing());
             plan.slices.splice(..0, undoing.map(Slice::undoing));
             progress.finished.retain(|id| delta.standing.contains(id));
             progress.unmerged.retain(|id, _| delta.standing.contains(id));
             progress.delta = Some(delta);
         }
+        progress.returns.remove(flow::MORE);
         (progress.track, progress.plan) = (Some(plan.track), Some(plan));
     }
 }

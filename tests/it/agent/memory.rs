@@ -149,10 +149,50 @@ fn a_run_leaves_claims_observations_and_a_summary_for_the_next() {
 #[test]
 fn an_idle_gateway_consolidates() {
     let sandbox = Sandbox::new();
-    sandbox.config(json!({"mcpServers": {}, "orchestrator": {"limits": {"idle": "50ms"}}}));
+    sandbox.config(json!({"mcpServers": {}, "orchestrator": {"limits": {"idle": "0s"}}}));
     sandbox.succeed(&["memory", "remember", "Unproved", "--verify", "false"]);
     sandbox.succeed(&["memory", "remember", "Twice"]);
     sandbox.write(DECISIONS, sandbox.read(DECISIONS).repeat(2));
     let _host = sandbox.host();
     until("the repeat to go", || sandbox.read(DECISIONS).matches("Twice").count() == 1);
+}
+
+#[test]
+fn a_secret_of_the_configs_is_not_remembered_whoever_says_it() {
+    let text = "The login is FAKE-Zq81-77xy";
+    let claims = json!([{"text": text, "verify": "true"}, {"text": "Plain", "verify": "true"}]);
+    let says = report_with(json!({"summary": text, "claims": claims, "suggestion": text}));
+    let project = Project::new(json!([always(json!([solve(), says]))]));
+    let db = json!({"command": "true", "env": {"DB_TOKEN": "FAKE-Zq81-77xy"}});
+    project.configure(json!({"mcpServers": {"db": db}}), json!({}));
+    assert_contains!(project.run(&["memory", "remember", text]).stderr, "has a secret");
+    project.expect("applied", &["run", "-w", "task", "--apply", "Go"]);
+    assert_eq!(pluck(&project.json(&["memory"]), "text"), ["Plain"]);
+}
+
+#[test]
+fn a_run_is_applied_however_its_claims_fare_and_only_the_latest_are_kept() {
+    let claim = |number| json!({"text": format!("Fact {number}"), "verify": "sleep 600"});
+    let says = report_with(json!({"claims": Vec::from_iter((0..60).map(claim))}));
+    for is_own_doing in [false, true] {
+        let project = Project::new(json!([always(json!([solve(), says]))]));
+        let claims = || {
+            let memory = project.json(&["memory"]);
+            let claims = pluck(&memory, "text").into_iter().filter(|it| it.starts_with("Fact"));
+            Vec::from_iter(claims.map(String::from))
+        };
+        if is_own_doing {
+            project.detach(&["-w", "task", "--apply", "Go"]);
+            until("the claims", || !claims().is_empty());
+            // With no sandbox nothing is verified, and there is nothing left to cancel.
+            project.run(&["runs", "cancel"]);
+        } else {
+            project.task("ready");
+            let mut applying = project.command(&["runs", "apply"]).spawn().unwrap();
+            until("the state", || project.json(&["runs", "show"])["state"] == "applied");
+            applying.kill().and_then(|()| applying.wait()).unwrap();
+        }
+        project.expect("applied", &["runs", "show"]);
+        assert_eq!((claims().len(), &*claims()[0]), (50, "Fact 10"));
+    }
 }

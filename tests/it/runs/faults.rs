@@ -8,8 +8,11 @@ use crate::support::*;
 
 #[test]
 fn a_false_claim_goes_back_with_the_output_and_then_fails() {
-    let project =
+    let mut project =
         Project::new(json!([always(json!([sh("echo 1$(cat answer.txt) >answer.txt"), done()]))]));
+    let test = project.read("project/tests/answer.sh");
+    project.write("project/tests/answer.sh", format!("seq 5000; seq 5000 >&2\n{test}"));
+    project.accept_edits();
     let run = project.task("failed");
     assert_eq!(run["reason"], "the check `sh tests/answer.sh` exited with status 1, after 3 tries");
     assert_eq!(run["verified"], false);
@@ -129,10 +132,13 @@ fn each_limit_has_its_reason_and_brings_no_nudge() {
     };
     let calls: Vec<_> =
         ["a", "b", "c"].iter().flat_map(|id| call(id).as_array().unwrap().clone()).collect();
+    let unended = call(&"unended")[0].clone();
     let usage = json!({"totalTokens": 120, "inputTokens": 100, "outputTokens": 20});
     let spent = json!({"sessionUpdate": "usage_update", "used": 1, "size": 2, "cost": {"amount": 2.5, "currency": "USD"}});
     for (actions, limits, reason) in [
         (json!(calls), json!({"turns": 2}), "reached its limit of 2 turns"),
+        (json!([vec![unended.clone()], calls].concat()), json!({"turns": 2}), "limit of 2 turns"),
+        (json!(vec![unended; 41]), json!({"turns": 2}), "limit of 2 turns"),
         (
             json!([{"respond": {"result": {"stopReason": "end_turn", "usage": usage}}}]),
             json!({"tokens": 100}),
@@ -188,4 +194,25 @@ fn ctrl_c_cancels_a_run_and_a_hangup_does_not() {
         assert_eq!(project.json(&["runs", "show"])["state"], state);
     }
     project.expect("cancelled", &["runs", "cancel"]);
+}
+
+#[test]
+fn a_banner_that_is_not_utf_8_is_passed_over() {
+    let project = Project::new(json!([always(json!([solve(), done()]))]));
+    let script = r#"printf 'caf\351\n'; exec "$0" "$1""#;
+    let mut worker = project.worker();
+    worker["args"] = json!(["-c", script, worker["command"], worker["args"][0]]);
+    worker["command"] = "sh".into();
+    project.configure(json!({}), json!({"workers": {"mock": worker}}));
+    project.task("ready");
+}
+
+#[test]
+fn an_error_inside_a_step_fails_the_run_before_anyone_is_told() {
+    let project = Project::new(json!([]));
+    let mut slice = slice("a", &["a"], &[]);
+    slice["role"] = "nobody".into();
+    let file = project.write("plan.json", plan(json!([slice])).to_string());
+    project.expect("failed", &["run", "--plan", file.to_str().unwrap()]);
+    assert_contains!(project.json(&["memory"]), "It ended failed: no role is called `nobody`");
 }

@@ -1,5 +1,8 @@
 //! Runs as a host and a shell see them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use serde_json::json;
 
 use crate::support::project::*;
@@ -10,9 +13,11 @@ use crate::{assert_contains, assert_transcript};
 fn a_run_outlives_the_host_that_started_it_and_another_takes_it_up() {
     let wait = sh("until [ -e ~/go ]; do sleep 0.02; done");
     let asks = report_with(json!({"status": "blocked", "questions": ["Which number?"]}));
-    let project =
-        Project::new(json!([once(always(json!([wait, asks]))), always(json!([solve(), done()]))]));
+    let works = always(json!([solve(), sh("seq 9000 >long"), done()]));
+    let project = Project::new(json!([once(always(json!([wait, asks]))), works]));
     let mut first = project.host();
+    let applying = first.call("orchestrator__start", json!({"goal": "Go", "apply": true}));
+    assert_contains!(failure(&applying), "takes no `apply`");
     let started = report(
         &first.call("orchestrator__start", json!({"goal": "Go", "workflow": "task", "role": null})),
     );
@@ -44,11 +49,12 @@ fn a_run_outlives_the_host_that_started_it_and_another_takes_it_up() {
         status,
         r#""state":"ready","verified":true"#,
         "orchestrator__apply",
-        "answer.txt | 2"
+        "answer.txt | "
     );
     assert_contains!(
         report(&host.call("orchestrator__status", json!({"view": "diff"})))["diff"],
-        "+42"
+        "+42",
+        "[Cut short."
     );
     project.assert_untouched();
     assert_eq!(report(&host.dispatch("orchestrator__apply", id))["state"], "applied");
@@ -166,6 +172,15 @@ fn what_keeps_a_run_from_starting_is_said_at_once() {
       → Run `git add -A && git commit -m Start` first.
     ");
     project.sandbox.working = "project";
+    project.git("branch gateway");
+    assert_contains!(project.run(&["run", "Go"]).stderr, "git branch -m gateway");
+    project.git("branch -D gateway");
+    let latin = project.path("project").join(OsStr::from_bytes(b"caf\xe9"));
+    // Some file systems refuse such a name.
+    if std::fs::create_dir(&latin).is_ok() {
+        let refused = project.command(&["run", "Go"]).current_dir(latin).output().unwrap();
+        assert_contains!(String::from_utf8_lossy(&refused.stderr), "is not UTF-8");
+    }
     project.config(json!({}));
     assert_transcript!(project, ["run", "Go"], @"
     exit 1

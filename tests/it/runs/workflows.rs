@@ -347,3 +347,49 @@ fn a_ready_run_takes_a_further_request() {
         "implement passed, checks passed, implement passed, checks passed"
     );
 }
+
+#[test]
+fn a_change_that_is_taken_back_leaves_no_stale_review() {
+    let rules = json!([
+        once(on_role("coder", json!([solve(), done()]))),
+        on_role("coder", json!([sh("echo 0 >answer.txt"), done()])),
+        always(json!([done()])),
+    ]);
+    let project = Project::with(rules, json!({"checks": "true"}));
+    let run = project.expect("ready", &["run", "Fix answer.txt"]);
+    project.expect("done", &["runs", "reply", id_of(&run), "Take it all back"]);
+}
+
+#[test]
+fn a_dropped_slice_is_undone_however_often_the_plan_is_corrected() {
+    let [a, b] = [slice("a", &["answer.txt"], &[]), slice("b", &["dropped"], &[])];
+    let project = Project::new(json!([
+        plans(json!([a])),
+        on_slice("a", json!([solve(), done()])),
+        on_slice("b", json!([sh("touch dropped"), done()])),
+        on_slice("undo-b", json!([sh("rm dropped"), done()])),
+        always(json!([done()])),
+    ]));
+    let file = project.write("plan.json", plan(json!([a, b])).to_string());
+    let run = project.expect("ready", &["run", "--plan", file.to_str().unwrap()]);
+    for (state, answer) in [("waiting", "Drop b"), ("waiting", "Reword it"), ("ready", "yes")] {
+        project.expect(state, &["runs", "reply", id_of(&run), answer]);
+    }
+    assert!(!project.on_branch(&run, "").contains("dropped"));
+}
+
+#[test]
+fn a_merge_never_goes_back_for_slices_that_nobody_does() {
+    let project = Project::new(json!([]));
+    let file = project.write("plan.json", plan(json!([slice("a", &["a"], &[])])).to_string());
+    let args = ["run", "-w", "own", "--plan", file.to_str().unwrap()];
+    let define = |work: Value| {
+        let steps = json!([work, {"id": "merge", "kind": "merge", "back": "work"}]);
+        project
+            .write("home/.config/gateway/workflows/own.json", json!({"steps": steps}).to_string());
+    };
+    define(json!({"id": "work", "kind": "agent"}));
+    assert_contains!(project.run(&args).stderr, "`merge` must follow a step with");
+    define(json!({"id": "work", "kind": "agent", "each": "slice", "when": "unrouted"}));
+    assert_contains!(project.expect("failed", &args)["reason"], "finishes the plan's slices");
+}
