@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Locations, Recorded};
-use crate::files;
 use crate::problem::Result;
 use crate::router::{CallRecord, Caller, Gateway, Outcome};
 use crate::sync::Lock;
+use crate::{clock, files};
 
 const FORMAT_VERSION: u32 = 1;
 /// The file and the one before it hold about 100,000 calls.
@@ -90,10 +90,6 @@ pub fn read(locations: &Locations) -> Result<Vec<Entry<'static>>> {
     Ok(entries.filter(|entry| entry.v <= FORMAT_VERSION).collect())
 }
 
-pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
-}
-
 fn path(locations: &Locations) -> PathBuf {
     locations.state.join("calls.jsonl")
 }
@@ -123,7 +119,7 @@ impl<'a> Entry<'a> {
     fn bare(caller: &'a Caller, server: &'a str, tool: &'a str) -> Self {
         Self {
             v: FORMAT_VERSION,
-            at: now(),
+            at: clock::now(),
             host: caller.client.name.as_str().into(),
             profile: caller.host.profile.as_deref().map(Cow::from),
             server: server.into(),

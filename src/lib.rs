@@ -37,6 +37,7 @@ mod shell;
 mod files;
 mod wire;
 
+mod clock;
 mod platform;
 mod problem;
 mod sync;

@@ -77,7 +77,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     context.after_edit();
 
     let (saved, file) = (context.load_config()?, level.file(&config.locations));
-    let short = |text: &str| output::inert(&output::shorten_paths(text, &config.locations));
+    let short = |text: &str| output::shorten_paths(text, &config.locations);
     context.output.show(&json!({"file": file.to_string_lossy(), "mcpServers": added}), |_| {
         let mut text = String::new();
         for server in saved.servers.iter().filter(|server| added.contains_key(&server.name)) {

@@ -73,7 +73,7 @@ pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Verdict
     if outcomes.is_empty() && stages.iter().any(|stage| matches!(stage, Stage::Lint | Stage::Test))
     {
         return Err(Problem::invalid(
-            "no command is set or was detected for that",
+            "no lint or test command is set, and none was detected",
             "Set `orchestrator.checks` in the config.",
         ));
     }

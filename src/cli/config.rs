@@ -23,8 +23,7 @@ pub enum Command {
 pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
     match command {
         Command::Show => {
-            let (settings, locations) =
-                (Config::explain(&context.overrides)?, Locations::find(None)?);
+            let (settings, locations) = (Config::explain(&context.overrides)?, Locations::find()?);
             context.output.show(&settings, |settings| {
                 if settings.is_empty() {
                     return "No config file sets anything. `gateway config paths` shows where they go.".into();
@@ -51,7 +50,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             output::print_verbatim(&format!("{:#}", schema.to_value()));
         }
         Command::Paths => {
-            let locations = Locations::find(context.overrides.config.as_deref())?;
+            let locations = context.overrides.locations()?;
             let [project, local] = Locations::project_files(&locations.project);
             let paths = indexmap::IndexMap::from([
                 ("user", locations.user_config()),

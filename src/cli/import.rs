@@ -84,7 +84,7 @@ pub fn report(plan: &Plan) -> Value {
 }
 
 pub fn describe(plan: &Plan, locations: &Locations) -> String {
-    let short = |text: &str| output::inert(&output::shorten_paths(text, locations));
+    let short = |text: &str| output::shorten_paths(text, locations);
     let mut servers: Vec<_> = plan.servers.iter().collect();
     servers.sort_by_key(|server| server.level);
     let mut text = String::new();

@@ -51,8 +51,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
             ..problem
         })?;
     }
-    let short =
-        |path: &PathBuf| output::inert(&output::shorten_paths(&path.to_string_lossy(), locations));
+    let short = |path: &PathBuf| output::shorten_paths(&path.to_string_lossy(), locations);
 
     let mounts = files.iter().map(|file| {
         format!("  {} {}  {}\n", paint(GOOD, "+"), short(&file.path), paint(DIM, &file.host.title))
@@ -69,7 +68,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
     output::note(preview);
     let question = if plan.servers.is_empty() {
-        "No editor has servers to move. Try the gateway's own, and mount it?"
+        "No editor has servers to move. Check those that the gateway serves, and mount it?"
     } else {
         "Run these servers, and move those that work behind the gateway?"
     };
@@ -90,12 +89,6 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         ..problem
     })?;
 
-    // Agreeing to everything in advance is not asking for a download.
-    let lacks_model = matches!(ModelFiles::find(&config), Ok(None));
-    if !args.yes && lacks_model && output::confirm(&format!("Fetch {}?", model::offer())) {
-        model::fetch(&config).await.unwrap_or_else(|problem| output::report("warning", &problem));
-    }
-
     let checks: Vec<_> = probes.iter().map(Check::of_probe).collect();
     let mut report = import::report(&plan);
     (report["checks"], report["leftInHosts"]) = (json!(checks), json!(staying));
@@ -109,6 +102,12 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         let done = format!("{} Restart {} to use the gateway.", paint(GOOD, "✓"), Vec::from_iter(hosts).join(", "));
         format!("{}\n{}{done}\n  {}", doctor::render(&checks, locations), left.collect::<String>(), paint(DIM, "`gateway init --undo` puts everything back."))
     });
+
+    // Agreeing to everything in advance is not asking for a download.
+    let lacks_model = matches!(ModelFiles::find(&config), Ok(None));
+    if !args.yes && lacks_model && output::confirm(&format!("\nFetch {}?", model::offer())) {
+        model::fetch(&config).await.unwrap_or_else(|problem| output::report("warning", &problem));
+    }
     Ok(Verdict::Success)
 }
 
@@ -177,17 +176,13 @@ fn files_to_mount_in(plan: &Plan, locations: &Locations) -> Result<Vec<HostFile>
 }
 
 fn undo(context: &Context) -> Result<Verdict> {
-    let locations = Locations::find(None)?;
+    let locations = Locations::find()?;
     let backup = Backup::latest(&locations)?
         .ok_or_else(|| Problem::invalid("there is no `init` to undo in this project", ""))?;
     let restored: Vec<_> = backup.restore()?.iter().map(|path| path.to_string_lossy()).collect();
     context.output.show(&json!({"restored": restored}), |_| {
         let line = |path: &std::borrow::Cow<str>| {
-            format!(
-                "{} Restored {}\n",
-                paint(GOOD, "✓"),
-                output::inert(&output::shorten_paths(path, &locations))
-            )
+            format!("{} Restored {}\n", paint(GOOD, "✓"), output::shorten_paths(path, &locations))
         };
         restored.iter().map(line).collect()
     });

@@ -43,7 +43,7 @@ impl Output {
         if self.is_json {
             print_verbatim(&serde_json::to_string_pretty(data).expect("reports serialize"));
         } else {
-            print(&describe(data));
+            print(&flowed(&describe(data)));
         }
     }
 }
@@ -76,12 +76,17 @@ pub fn print_verbatim(text: &str) {
 }
 
 pub fn note(text: impl Display) {
-    let _ = writeln!(anstream::stderr().lock(), "{text}");
+    let _ = writeln!(anstream::stderr().lock(), "{}", flowed(&text.to_string()));
+}
+
+/// `None` at the end of input.
+pub fn prompt(question: &str) -> Option<String> {
+    anstream::eprint!("{} ", hanging("", question).trim_end());
+    std::io::stdin().lines().next()?.ok()
 }
 
 pub fn confirm(question: &str) -> bool {
-    anstream::eprint!("{} ", hanging("", &format!("{question} [y/N]")).trim_end());
-    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let answer = prompt(&format!("{question} [y/N]")).unwrap_or_default();
     matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }
 
@@ -135,16 +140,20 @@ fn lay_out(headings: &[&str], rows: &[Vec<String>], width: usize) -> String {
 }
 
 fn paragraph(headings: &[&str], row: &[String], width: usize) -> String {
-    let facts = headings.iter().zip(row).skip(1).filter(|(_, cell)| !cell.trim().is_empty());
-    let mut lines = vec![row[0].clone(), String::new()];
-    for (heading, cell) in facts {
-        let fact = format!("  {} {}", paint(DIM, &heading.trim().to_lowercase()), cell.trim());
+    let mut lines = vec![row[0].clone()];
+    for (column, cell) in row.iter().map(|cell| cell.trim()).enumerate().skip(1) {
+        let fact = format!("  {} {cell}", paint(DIM, &headings[column].trim().to_lowercase()));
         match lines.last_mut().filter(|line| display_width(line) + display_width(&fact) < width) {
+            _ if cell.is_empty() => {}
+            // Prose speaks for itself, and needs the room.
+            _ if column + 1 == row.len() && display_width(cell) > MIN_LAST_COLUMN => {
+                lines.push(format!("  {cell}"))
+            }
             Some(line) => line.push_str(&fact),
             None => lines.push(fact),
         }
     }
-    lines.iter().filter(|line| !line.is_empty()).map(|line| cut(line, width) + "\n").collect()
+    lines.iter().map(|line| cut(line, width) + "\n").collect()
 }
 
 /// Cuts a line to the terminal's width.
@@ -153,14 +162,7 @@ pub fn fit(line: &str) -> String {
 }
 
 fn cut(line: &str, width: usize) -> String {
-    let room = width.saturating_sub(1).max(20);
-    if line.len() <= room {
-        return line.trim_end().into();
-    }
-    match &textwrap::wrap(line, room)[..] {
-        [first, _, ..] => format!("{first}…{DIM:#}"),
-        _ => line.trim_end().into(),
-    }
+    console::truncate_str(line.trim_end(), width.saturating_sub(1).max(20), "…").into()
 }
 
 /// Styled text for what writes to stderr by itself.
@@ -174,6 +176,16 @@ pub fn for_stderr(text: &str) -> String {
 /// Wraps `text` so that all of it stands to the right of `lead`.
 pub fn hanging(lead: &str, text: &str) -> String {
     wrap(lead, text, width())
+}
+
+/// Breaks between words the lines that the terminal would break anywhere.
+fn flowed(text: &str) -> String {
+    let width = width();
+    let flow = |line: &str| match line.len() > width && display_width(line) > width {
+        true if line.trim().contains(' ') => wrap("", line, width).trim_end().to_owned(),
+        _ => line.into(),
+    };
+    Vec::from_iter(text.split('\n').map(flow)).join("\n")
 }
 
 fn wrap(lead: &str, text: &str, width: usize) -> String {
@@ -198,7 +210,7 @@ pub fn width() -> usize {
     if *IS_TERMINAL { textwrap::termwidth() } else { PIPE_WIDTH }
 }
 
-/// Text with its paths as a person would type them.
+/// Inert text, with its paths as a person would type them.
 pub fn shorten_paths(text: &str, locations: &Locations) -> String {
     let working = std::env::current_dir().unwrap_or_default();
     let shorten = |text: String, (folder, short): (&Path, &str)| {
@@ -211,7 +223,7 @@ pub fn shorten_paths(text: &str, locations: &Locations) -> String {
         words.collect()
     };
     let here = (working != locations.user_home).then_some((&*working, ""));
-    here.into_iter().chain([(&*locations.user_home, "~/")]).fold(text.into(), shorten)
+    here.into_iter().chain([(&*locations.user_home, "~/")]).fold(inert(text), shorten)
 }
 
 pub fn count(number: usize, noun: &str) -> String {
@@ -289,9 +301,9 @@ mod tests {
         };
         assert_eq!(
             at(42),
-            "SERVER      STATE  TOOLS  RUNS\nplaywright  ready  21     npx @playwright/…\n"
+            "SERVER      STATE  TOOLS  RUNS\nplaywright  ready  21     npx @playwrigh…\n"
         );
-        assert_eq!(at(30), "playwright\n  state ready  tools 21\n  runs npx @playwright/mcp\n");
+        assert_eq!(at(30), "playwright  state ready\n  tools 21\n  npx @playwright/mcp\n");
     }
 
     #[test]

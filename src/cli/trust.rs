@@ -22,7 +22,7 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     if args.revoke {
-        let locations = Locations::find(None)?;
+        let locations = Locations::find()?;
         Trust::revoke(&locations)?;
         let project = locations.project.to_string_lossy();
         context.output.show(&json!({"revoked": project}), |_| {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::output::{self, BAD, BOLD, DIM, paint};
 use super::tokens::{self, Costs};
 use super::{Context, Verdict};
+use crate::clock;
 use crate::journal::{self, Entry};
 use crate::problem::Result;
 use crate::protocol::{Abilities, ListKind};
@@ -67,7 +68,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let gateway = context.gateway()?;
     gateway.pool.read_cache().await;
     let mut entries = journal::read(&gateway.config().locations)?;
-    let earliest = u128::from(journal::now()).saturating_sub(args.since.0.as_millis());
+    let earliest = u128::from(clock::now()).saturating_sub(args.since.0.as_millis());
     entries.retain(|entry| u128::from(entry.at) >= earliest);
     let overhead: Vec<_> = entries.extract_if(.., |entry| entry.is_overhead).collect();
     let tokens =
@@ -153,10 +154,12 @@ impl Row {
 
     fn cells(&self, style: anstyle::Style) -> Vec<String> {
         let time = |ms: f64| format!("{:>8}", output::duration(Duration::from_secs_f64(ms / 1e3)));
+        let errors = self.errors.to_string();
         vec![
             paint(style, &self.name),
             format!("{:6}", self.calls),
-            paint(if self.errors > 0 { BAD } else { DIM }, &format!("{:6}", self.errors)),
+            " ".repeat(6_usize.saturating_sub(errors.len()))
+                + &paint(if self.errors > 0 { BAD } else { DIM }, &errors),
             time(self.median_ms),
             time(self.p95_ms),
             format!("{:>9}", output::size(self.bytes_in)),

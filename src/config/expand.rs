@@ -246,7 +246,7 @@ mod tests {
     use super::*;
 
     fn expand(text: &str, value: &str) -> Result<String> {
-        let mut locations = Locations::find(None).unwrap();
+        let mut locations = Locations::find().unwrap();
         (locations.user_home, locations.project) = ("/home/ada".into(), "/work/app".into());
         let mut variables = Variables::new(&locations);
         variables.define("IS_SET".into(), value.into());

@@ -26,7 +26,12 @@ pub struct Locations {
 }
 
 impl Locations {
-    pub fn find(explicit: Option<&Path>) -> Result<Self> {
+    pub fn find() -> Result<Self> {
+        Self::find_from(".".as_ref(), None)
+    }
+
+    /// The project is `start`, or the nearest folder above it that has a config.
+    pub(super) fn find_from(start: &Path, explicit: Option<&Path>) -> Result<Self> {
         let absolute =
             |path: &Path| path::absolute(path).map_err(|error| Problem::file("find", path, error));
         let base = etcetera::choose_base_strategy().map_err(|_| {
@@ -41,7 +46,7 @@ impl Locations {
                     .map(|folder| folder.join("gateway"))
             }
         };
-        let working = absolute(".".as_ref())?;
+        let working = absolute(start)?;
         let is_project = |folder: &&Path| {
             let own = folder.join(PROJECT_FOLDER);
             let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));

@@ -97,19 +97,16 @@ pub struct Config {
     variables: Arc<expand::Variables>,
 }
 
+impl Overrides {
+    pub fn locations(&self) -> Result<Locations> {
+        Locations::find_from(self.folder.as_deref().unwrap_or(".".as_ref()), self.config.as_deref())
+    }
+}
+
 impl Config {
     /// Fails only for a file that is broken as a whole. A broken entry costs its own server.
     pub fn load(overrides: &Overrides) -> Result<Self> {
-        let mut locations = Locations::find(overrides.config.as_deref())?;
-        if let Some(start) = &overrides.folder {
-            let is_project = |folder: &&Path| {
-                let own = folder.join(locations::PROJECT_FOLDER);
-                let kinds = definitions::Kind::ALL.map(|kind| own.join(kind.folder()));
-                own != locations.config
-                    && Locations::project_files(folder).iter().chain(&kinds).any(|it| it.exists())
-            };
-            locations.project = start.ancestors().find(is_project).unwrap_or(start).into();
-        }
+        let locations = overrides.locations()?;
         if let Some(path) =
             locations.explicit.as_ref().filter(|path| !overrides.may_create && !path.exists())
         {
@@ -218,7 +215,7 @@ impl Config {
 
     /// Each value that is in force, with the layer that set it and its secrets masked.
     pub fn explain(overrides: &Overrides) -> Result<Vec<Setting>> {
-        Ok(layers::Layers::read(&Locations::find(overrides.config.as_deref())?)?.explain())
+        Ok(layers::Layers::read(&overrides.locations()?)?.explain())
     }
 
     pub fn is_set(&self, variable: &str) -> bool {

@@ -16,7 +16,7 @@ const SHELL_TIMEOUT: Duration = Duration::from_secs(3);
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
 static FALLBACK: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-    let Ok(locations) = Locations::find(None) else { return Vec::new() };
+    let Ok(locations) = Locations::find() else { return Vec::new() };
     let of_shell = shell_path(&locations).unwrap_or_default();
     let folders = env::split_paths(&of_shell)
         .chain(USUAL_FOLDERS.map(|folder| locations.user_home.join(folder)));

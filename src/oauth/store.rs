@@ -3,12 +3,12 @@
 //! These types have no `Debug`, and are serialized nowhere else.
 
 use std::fs::File;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use rmcp::transport::auth::{AuthorizationMetadata, OAuthTokenResponse, StoredCredentials};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::clock;
 use crate::config::Login;
 use crate::files;
 use crate::problem::{Problem, Result};
@@ -98,7 +98,12 @@ impl Tokens {
         let response = json!(response);
         let text = |key| response[key].as_str().map(String::from);
         let (access, refresh) = (text("access_token").unwrap_or_default(), text("refresh_token"));
-        Self { access, refresh, received_at: now(), lifetime: response["expires_in"].as_u64() }
+        Self {
+            access,
+            refresh,
+            received_at: clock::now() / 1000,
+            lifetime: response["expires_in"].as_u64(),
+        }
     }
 
     pub fn is_expiring(&self) -> bool {
@@ -110,10 +115,6 @@ impl Tokens {
     }
 
     fn age(&self) -> u64 {
-        now().saturating_sub(self.received_at)
+        (clock::now() / 1000).saturating_sub(self.received_at)
     }
-}
-
-fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }

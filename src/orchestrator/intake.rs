@@ -12,7 +12,7 @@ use crate::config::{self, Config};
 use crate::hooks::Occasion;
 use crate::problem::{Cause, Problem, Result};
 use crate::wire::Object;
-use crate::{journal, protocol};
+use crate::{clock, protocol};
 
 const MAX_TEXT_BYTES: usize = 256 << 10;
 
@@ -130,7 +130,7 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         .await?;
     let mut run = Run {
         id,
-        started_at: journal::now(),
+        started_at: clock::now(),
         workflow_name,
         workflow,
         role: role.name.clone(),

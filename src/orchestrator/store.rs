@@ -13,7 +13,7 @@ use super::run::{Record, Run};
 use crate::config::Locations;
 use crate::problem::{Problem, Result};
 use crate::sync::Lock;
-use crate::{files, journal, platform};
+use crate::{clock, files, platform};
 
 const FORMAT_VERSION: u32 = 1;
 const TABLES: &str = "
@@ -115,7 +115,7 @@ impl Store {
 
     pub fn log(&self, run: &str, record: &Record, kind: &str, text: &str) -> Result<()> {
         let event = Event {
-            at: journal::now(),
+            at: clock::now(),
             step: record.name(),
             kind: kind.into(),
             text: format!("{text:.MAX_EVENT_CHARS$}"),
@@ -144,8 +144,7 @@ impl Store {
 
     /// A lock among all processes, for which this one waits without holding up its other work.
     pub async fn take_turn(&self, name: impl AsRef<Path>) -> Result<File> {
-        let path = self.folder.join(name);
-        tokio::task::spawn_blocking(move || files::lock(&path)).await.expect("it does not panic")
+        files::lock_async(&self.folder.join(name)).await
     }
 
     /// Held by a run's engine for as long as it lives, however it ends.

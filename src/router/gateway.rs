@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::bridge::ParkedCalls;
-use super::host::{Caller, Conversation, Host};
+use super::caller::Caller;
+use super::host::{Conversation, Host};
 use super::pages;
 use super::record::CallRecord;
 use super::tasks::TaskRoute;

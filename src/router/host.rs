@@ -4,16 +4,15 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use http::HeaderMap;
 use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{Gateway, guard};
 use crate::catalog::Catalog;
 use crate::config::hooks::HookEvent;
-use crate::protocol::{Abilities, Client, ListKind, LogLevel, Version};
+use crate::protocol::{Abilities, Client, ListKind, LogLevel};
 use crate::sync::Lock;
-use crate::upstream::{Owner, Question, Requester, Server, Subscription};
+use crate::upstream::{Owner, Question, Subscription};
 use crate::wire::{
     Backlog, Json, Message, Notification, Object, Outbox, Reply, Response, RpcError,
 };
@@ -54,18 +53,6 @@ struct State {
     /// The categories that it has loaded, and the loads that wait for it to list them.
     loaded: Vec<String>,
     awaiting_list: Vec<oneshot::Sender<()>>,
-}
-
-/// One request of a host's.
-pub struct Caller {
-    pub host: Arc<Host>,
-    pub client: Arc<Client>,
-    pub request_id: Json,
-    /// For messages about this request.
-    pub sink: Outbox,
-    pub log_level: Option<LogLevel>,
-    /// The headers of a modern request over HTTP.
-    pub headers: Option<Box<HeaderMap>>,
 }
 
 impl Host {
@@ -113,7 +100,7 @@ impl Host {
         self.client().map_or_else(|| "unknown".into(), |client| client.name.clone())
     }
 
-    fn session(&self) -> Option<u64> {
+    pub(super) fn session(&self) -> Option<u64> {
         (self.kind != HostKind::Stateless).then_some(self.id)
     }
 
@@ -280,63 +267,12 @@ impl Drop for Withdrawal<'_> {
     }
 }
 
-impl Caller {
-    /// A caller with nothing to be told or asked, for commands in the shell.
-    pub fn local(gateway: &Arc<Gateway>, profile: Option<Arc<str>>) -> Self {
-        let (sink, _) = Outbox::new(Arc::default());
-        let host = Host::new(gateway.clone(), HostKind::Sole, profile, sink.clone());
-        let info = Object::new().with("name", "shell").with("version", "1");
-        let client = Client::new(Version::Nov2025, Json::EMPTY_OBJECT, Some(info.into()));
-        Self {
-            host,
-            client: client.into(),
-            request_id: Json::NULL,
-            sink,
-            log_level: None,
-            headers: None,
-        }
-    }
-
-    pub fn gateway(&self) -> &Arc<Gateway> {
-        &self.host.gateway
-    }
-
-    pub fn requester(&self) -> Requester {
-        let owner = self.host.session().map(|_| self.host.clone() as Arc<dyn Owner>);
-        Requester { client: self.client.clone(), owner, profile: self.host.profile.clone() }
-    }
-
-    pub fn catalog(&self) -> Arc<Catalog> {
-        let own = match self.host.kind {
-            HostKind::Sole => Vec::new(),
-            _ => self.gateway().pool.own_listings(&self.requester()),
-        };
-        self.gateway().catalog_with(self.client.abilities, self.host.profile.as_ref(), &own)
-    }
-
-    /// The servers that it may know of.
-    pub fn servers(&self) -> Vec<Arc<Server>> {
-        self.gateway().servers(self.host.profile.as_deref())
-    }
-
-    /// The catalog, after a bounded wait for those of the `needed` servers that it lacks.
-    pub async fn settled_catalog(&self, needed: impl Fn(&Server) -> bool) -> Arc<Catalog> {
-        let mut servers = self.servers();
-        servers.retain(|server| needed(server));
-        self.gateway().pool.settle(&self.requester(), &servers).await;
-        self.catalog()
-    }
-
-    pub(super) fn notify(&self, notification: Notification) {
-        if is_wanted(&notification, &self.client, self.log_level.or_else(|| self.host.log_level()))
-        {
-            self.sink.offer(Message::Notification(notification));
-        }
-    }
-}
-
 /// Without a level, a legacy host gets every log message and a modern one gets none.
-fn is_wanted(notification: &Notification, client: &Client, least: Option<LogLevel>) -> bool {
+pub(super) fn is_wanted(
+    notification: &Notification,
+    client: &Client,
+    least: Option<LogLevel>,
+) -> bool {
     let level = || notification.params.get("level").and_then(Json::decode::<LogLevel>);
     match (notification.method.as_str(), least) {
         ("notifications/message", Some(least)) => level().is_none_or(|level| level >= least),

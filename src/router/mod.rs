@@ -4,6 +4,7 @@
 //! shell: `tools` resolves and checks it, and `relay` carries it.
 
 mod bridge;
+mod caller;
 mod chain;
 mod changes;
 mod dispatch;
@@ -22,9 +23,10 @@ mod resources;
 mod tasks;
 mod tools;
 
+pub use caller::Caller;
 pub use find::{Query, find};
 pub use gateway::Gateway;
-pub use host::{Caller, Host, HostKind};
+pub use host::{Host, HostKind};
 pub use lists::pins;
 pub use record::{CallRecord, Outcome};
 use serde_json::json;

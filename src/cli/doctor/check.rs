@@ -106,7 +106,7 @@ pub fn render(checks: &[Check], locations: &Locations) -> String {
     let width = widths.filter(|&width| width <= MAX_NAME_WIDTH).max().unwrap_or(0);
     let is_narrow = output::width() < width + 6 + MIN_DETAIL_WIDTH;
     let blank = " ".repeat(if is_narrow { 6 } else { width + 6 });
-    let short = |text: &str| output::inert(&output::shorten_paths(text, locations));
+    let short = |text: &str| output::shorten_paths(text, locations);
     let render_check = |check: &Check| {
         let mark = match check.status {
             Status::Ok => paint(GOOD, "✓"),

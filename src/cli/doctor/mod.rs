@@ -27,14 +27,14 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    search_path::forget(&Locations::find(None)?);
+    search_path::forget(&Locations::find()?);
     let (checks, locations) = match context.gateway() {
         Ok(gateway) => (
             with_servers(&gateway, examine(context, &gateway, args)).await?,
             gateway.config().locations.clone(),
         ),
         Err(problem) => {
-            (vec![Check::failed(Section::Config, "config", &problem)], Locations::find(None)?)
+            (vec![Check::failed(Section::Config, "config", &problem)], Locations::find()?)
         }
     };
     let with_status = |status| checks.iter().filter(|check| check.status == status).count();

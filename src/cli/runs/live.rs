@@ -65,7 +65,7 @@ pub async fn ask(status: &Status) -> Option<String> {
     }
     let how = if status.next == Next::Approve { "yes, no, or a change" } else { "Your answer" };
     output::note(format!("\n{}", paint(BOLD, &status.questions.join("\n"))));
-    anstream::eprint!("{} ", paint(DIM, &format!("{how} (Enter for later):")));
-    let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
+    let question = paint(DIM, &format!("{how} (Enter for later):"));
+    let line = tokio::task::spawn_blocking(move || output::prompt(&question));
     line.await.ok()?.filter(|answer| !answer.trim().is_empty())
 }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::interrupt::interruptible;
 use super::{Context, Verdict, output};
 use crate::config::{Config, Locations};
 use crate::editor;
@@ -147,7 +148,7 @@ pub async fn start(context: &Context, args: StartArgs) -> Result<Verdict> {
 }
 
 pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict> {
-    let runs = Runs::open(&Locations::find(None)?)?;
+    let runs = Runs::open(&Locations::find()?)?;
     let whole = |id: Option<String>| runs.status(id.as_deref()).map(|status| status.id);
     let reply = async |id, answer, following| {
         let (config, id) = (context.load_config()?, whole(id)?);
@@ -231,7 +232,8 @@ async fn attend(
     };
     tokio::select! {
         outcome = attending => outcome?,
-        _ = tokio::signal::ctrl_c() => runs.cancel(id).await?,
+        // A second one stops the wait for it to end.
+        _ = tokio::signal::ctrl_c() => interruptible(runs.cancel(id)).await?,
     }
     conclude(context, runs, id).await
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::acp::Usage;
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, Output, paint};
-use crate::journal;
+use crate::clock;
 use crate::orchestrator::{Event, Library, Next, Record, State, Status, StepState};
 
 pub fn heading(status: &Status) -> String {
@@ -27,7 +27,7 @@ pub fn step(step: &Record) -> String {
         StepState::Failed => paint(BAD, "✗"),
         StepState::Skipped => paint(DIM, "-"),
     };
-    let took = step.ended_at.unwrap_or_else(journal::now).saturating_sub(step.started_at);
+    let took = step.ended_at.unwrap_or_else(clock::now).saturating_sub(step.started_at);
     let is_timed = took > 0 && (step.ended_at.is_some() || step.state == StepState::Running);
     let who = step.worker.as_ref().map(|worker| {
         step.model.as_ref().map_or(worker.clone(), |model| format!("{worker} {model}"))
@@ -128,7 +128,7 @@ pub fn list(runs: &[Status]) -> String {
         return "There are no runs here. Start one with `gateway run GOAL`.".into();
     }
     let row = |status: &Status| {
-        let age = Duration::from_millis(journal::now().saturating_sub(status.started_at));
+        let age = Duration::from_millis(clock::now().saturating_sub(status.started_at));
         let goal = output::inert(&format!("{:.200}", status.goal));
         vec![
             paint(BOLD, &status.id),

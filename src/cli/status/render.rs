@@ -6,7 +6,7 @@ use crate::config::Config;
 use crate::serve::live::LiveGateway;
 
 pub fn render(report: &Report, config: &Config) -> String {
-    let short = |text: &str| output::inert(&output::shorten_paths(text, &config.locations));
+    let short = |text: &str| output::shorten_paths(text, &config.locations);
     let mut sources: Vec<_> = (report.files.iter())
         .map(|file| match file.unapproved.len() {
             0 => short(&file.path.to_string_lossy()),

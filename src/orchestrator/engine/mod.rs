@@ -34,7 +34,7 @@ use crate::config::{Config, Locations, Overrides};
 use crate::hooks::{Occasion, Verdict};
 use crate::problem::Result;
 use crate::wire::Object;
-use crate::{journal, platform};
+use crate::{clock, platform};
 
 pub const HELPER_COMMAND: &str = "run-helper";
 const CANCEL_POLL: Duration = Duration::from_millis(50);
@@ -57,7 +57,7 @@ struct Engine<'a> {
 
 /// `has_claimed` is called once this process is the run's engine.
 pub async fn run_helper(id: &str, has_claimed: impl FnOnce()) -> Result<()> {
-    let store = Store::open(&Locations::find(None)?)?;
+    let store = Store::open(&Locations::find()?)?;
     let _claim = store.claim(id)?;
     has_claimed();
     let Some(mut run) = store.runs(id)?.pop().filter(|run| run.state == State::Running) else {
@@ -203,7 +203,7 @@ impl<'a> Engine<'a> {
             visit: run.progress.visit,
             step,
             label: label.into(),
-            started_at: journal::now(),
+            started_at: clock::now(),
             ..Record::default()
         }
     }
@@ -234,7 +234,7 @@ impl<'a> Engine<'a> {
                 (record.state, record.detail) = (StepState::Failed, problem.detail.clone())
             }
         }
-        record.ended_at = Some(journal::now());
+        record.ended_at = Some(clock::now());
         self.store.save_record(&self.id, &record)?;
         outcome
     }

@@ -19,7 +19,7 @@ pub use workflow::{Condition, Fan, Kind, Loops, Step, Workflow};
 use crate::config::Config;
 use crate::config::definitions::{self, Definition};
 use crate::config::orchestration::{Form, Mode, Orchestration};
-use crate::problem::{Problem, Result, suggestion};
+use crate::problem::{Problem, Result};
 
 static ROLES: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/roles");
 static WORKFLOWS: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/workflows");
@@ -101,7 +101,7 @@ impl Library {
     pub fn skill(&self, name: &str) -> Result<&Skill> {
         let found = self.skills.get(&name.to_lowercase());
         found
-            .ok_or_else(|| unknown("skill", name, self.skills.keys()))?
+            .ok_or_else(|| Problem::unknown("skill", name, self.skills.keys()))?
             .as_ref()
             .map_err(Problem::clone)
     }
@@ -113,19 +113,23 @@ impl Library {
         let found = self.roles.get(&name.to_lowercase()).map(Result::as_ref).or_else(by_alias);
         let shown =
             self.roles.iter().filter(|(_, it)| !it.as_ref().is_ok_and(|it| it.entry.hidden));
-        found.ok_or_else(|| unknown("role", name, shown.map(|it| it.0)))?.map_err(Problem::clone)
+        found
+            .ok_or_else(|| Problem::unknown("role", name, shown.map(|it| it.0)))?
+            .map_err(Problem::clone)
     }
 
     pub fn workflow(&self, name: &str) -> Result<&Workflow> {
         let found = self.workflows.get(&name.to_lowercase());
         found
-            .ok_or_else(|| unknown("workflow", name, self.workflows.keys()))?
+            .ok_or_else(|| Problem::unknown("workflow", name, self.workflows.keys()))?
             .as_ref()
             .map_err(Problem::clone)
     }
 
     pub fn mode(&self, name: &str) -> Result<&Mode> {
-        self.modes.get(&name.to_lowercase()).ok_or_else(|| unknown("mode", name, self.modes.keys()))
+        self.modes
+            .get(&name.to_lowercase())
+            .ok_or_else(|| Problem::unknown("mode", name, self.modes.keys()))
     }
 }
 
@@ -140,8 +144,9 @@ fn foreign(
     let mut files = Vec::new();
     for name in chosen {
         let source = sources.iter().find(|it| name.eq_ignore_ascii_case(it.0));
-        let (_, folders) = source
-            .ok_or_else(|| unknown(&format!("source of {}", kind.folder()), name, names.iter()))?;
+        let (_, folders) = source.ok_or_else(|| {
+            Problem::unknown(&format!("source of {}", kind.folder()), name, names.iter())
+        })?;
         files.extend(
             folders
                 .iter()
@@ -150,15 +155,6 @@ fn foreign(
         );
     }
     Ok(files)
-}
-
-fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Problem {
-    let known: Vec<_> = known.map(String::as_str).collect();
-    let hint = suggestion(name, known.iter().copied());
-    Problem::invalid(
-        format!("no {what} is called `{name:.100}`"),
-        hint.unwrap_or_else(|| format!("Use one of: {}.", known.join(", "))),
-    )
 }
 
 /// Gives the form in which a role reports, if there is such a role.

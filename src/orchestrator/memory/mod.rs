@@ -20,7 +20,7 @@ use super::git::Checkout;
 use crate::catalog::TextIndex;
 use crate::config::{Config, Locations};
 use crate::problem::{Problem, Result};
-use crate::{files, journal};
+use crate::{clock, files};
 
 const SUMMARY_WORDS: usize = 200;
 
@@ -128,7 +128,7 @@ impl Memory {
         let is_safe = is_free_of_secrets(config);
         let text = summary.split_whitespace().take(SUMMARY_WORDS).collect::<Vec<_>>().join(" ");
         self.change(|notebook| {
-            notebook.summary = is_safe(summary).then(|| Summary { at: journal::now(), text });
+            notebook.summary = is_safe(summary).then(|| Summary { at: clock::now(), text });
             for claim in claims.iter().filter(|claim| is_safe(&claim.text)) {
                 notebook.file(claim.clone());
             }

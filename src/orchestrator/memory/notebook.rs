@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Claim;
-use crate::journal;
+use crate::clock;
 
 pub const FORMAT_VERSION: u32 = 1;
 const MAX_NOTES: usize = 200;
@@ -71,7 +71,7 @@ impl Notebook {
 
     pub fn fresh_summary(&self) -> Option<String> {
         let is_fresh = |summary: &&Summary| {
-            u128::from(journal::now().saturating_sub(summary.at)) < SUMMARY_LIFE.as_millis()
+            u128::from(clock::now().saturating_sub(summary.at)) < SUMMARY_LIFE.as_millis()
         };
         self.summary.as_ref().filter(is_fresh).map(|summary| summary.text.clone())
     }

@@ -84,12 +84,8 @@ impl Sandbox {
         let asked = config.paths(&settings.writable).into_iter().map(|path| (path, Access::Write));
         let users =
             grounds.checkout.into_iter().flat_map(|it| [it.root.clone(), it.common_dir.clone()]);
-        let secrets = [
-            sockets,
-            locations.state.clone(),
-            locations.user_config(),
-            locations.config.join(".env"),
-        ];
+        let secrets =
+            [sockets, locations.state.clone(), locations.user_config(), locations.user_env()];
         let host_mounts = (grounds.caches.into_iter().map(|path| (path, Access::Write)))
             .chain(users.chain([grounds.root.join(".git")]).map(|path| (path, Access::Read)))
             .chain(secrets.map(|path| (path, Access::Hidden)));
