@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -214,7 +214,7 @@ pub fn width() -> usize {
 pub fn shorten_paths(text: &str, locations: &Locations) -> String {
     let working = std::env::current_dir().unwrap_or_default();
     let shorten = |text: String, (folder, short): (&Path, &str)| {
-        let prefix = format!("{}{}", folder.display(), std::path::MAIN_SEPARATOR);
+        let prefix = format!("{}{MAIN_SEPARATOR}", folder.display());
         let words =
             text.split_inclusive([' ', '\n']).map(|word| match word.strip_prefix(&prefix) {
                 Some(rest) if folder.parent().is_some() => format!("{short}{rest}"),
@@ -223,7 +223,8 @@ pub fn shorten_paths(text: &str, locations: &Locations) -> String {
         words.collect()
     };
     let here = (working != locations.user_home).then_some((&*working, ""));
-    here.into_iter().chain([(&*locations.user_home, "~/")]).fold(inert(text), shorten)
+    let home = format!("~{MAIN_SEPARATOR}");
+    here.into_iter().chain([(&*locations.user_home, &*home)]).fold(inert(text), shorten)
 }
 
 pub fn count(number: usize, noun: &str) -> String {

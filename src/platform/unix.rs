@@ -128,6 +128,10 @@ pub fn shell(script: &str) -> tokio::process::Command {
     command
 }
 
+pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
+    command.args(args);
+}
+
 /// Lets a process outlive this one, and the signals that are sent to this one's group.
 pub fn detach(command: &mut tokio::process::Command) {
     command.process_group(0);

@@ -56,8 +56,18 @@ pub const SHELL: &[&str] = &["cmd", "/D", "/S", "/C"];
 
 pub fn shell(script: &str) -> tokio::process::Command {
     let mut command = tokio::process::Command::new(SHELL[0]);
-    command.args(&SHELL[1..]).raw_arg(format!("\"{script}\""));
+    add_arguments(&mut command, &[&SHELL[1..], &[script]].concat());
     command
+}
+
+/// `cmd` does not undo the escaping of quotes as other programs do, so it gets a script as written.
+pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
+    match args.split_last() {
+        Some((script, options)) if *options == SHELL[1..] => {
+            command.args(options).raw_arg(format!("\"{script}\""))
+        }
+        _ => command.args(args),
+    };
 }
 
 pub fn detach(command: &mut tokio::process::Command) {

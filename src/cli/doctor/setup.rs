@@ -165,7 +165,7 @@ pub fn name_check(catalog: &Catalog) -> Option<Check> {
     let shortened: IndexSet<_> =
         tools().filter(|it| it.listed_name != it.name).map(|it| it.listed_name.as_str()).collect();
     let lines = [
-        ("several servers have, so they need a prefix", clashing),
+        ("shared by several servers, and so in need of a prefix", clashing),
         ("listed under a name that every host accepts", shortened),
     ];
     let lines = lines.into_iter().filter(|(_, names)| !names.is_empty()).map(|(what, names)| {

@@ -119,8 +119,10 @@ impl Sandbox {
 
     /// Runs a script, and ends all that it leaves running.
     pub async fn shell(&self, script: &str, limit: Duration) -> Result<Output> {
-        let words = platform::SHELL[1..].iter().copied().chain([script]);
-        let mut process = self.spawn(&self.program(platform::SHELL[0], words), &[])?;
+        let is_container = matches!(self.level, Level::Container { .. });
+        let shell = if is_container { &["/bin/sh", "-c"] } else { platform::SHELL };
+        let words = shell[1..].iter().copied().chain([script]);
+        let mut process = self.spawn(&self.program(shell[0], words), &[])?;
         let output = process.group.finish(b"", limit).await;
         process.end().await;
         let redactor = Redactor::of_inherited(&self.inherit);
@@ -174,7 +176,8 @@ impl Sandbox {
         };
         words.push(path.clone().into());
         let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).args(program.args.iter().map(|arg| arg.expose()));
+        let args = Vec::from_iter(program.args.iter().map(|arg| arg.expose()));
+        platform::add_arguments(command.args(&words[1..]), &args);
         // A container's engine needs our environment, and passes on only the names that it is told.
         if !is_container {
             command.env_clear();
