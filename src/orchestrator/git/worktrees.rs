@@ -60,7 +60,7 @@ impl Worktrees {
     /// Makes a worktree ahead of its first use. A failure is left for that use to report.
     pub async fn prepare(&self, lane: &str, revision: &Revision) {
         if !self.lanes.locked().contains_key(lane) {
-            let _ = self.to_read(lane, revision).await;
+            let _ = self.to_write(lane, revision).await;
         }
     }
 

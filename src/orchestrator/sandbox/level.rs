@@ -10,7 +10,7 @@ use crate::config::orchestration::{Container, Isolation};
 use crate::config::search_path;
 use crate::platform;
 use crate::problem::{Cause, Problem, Result};
-use crate::shell::{Group, Output};
+use crate::shell::{self, Output};
 
 /// The hidden command that applies Landlock to itself, and then becomes another.
 pub const CONFINE_COMMAND: &str = "confine-helper";
@@ -143,5 +143,5 @@ async fn succeeds(
 async fn run(program: &Path, args: impl IntoIterator<Item = &str>) -> io::Result<Output> {
     let mut command = Command::new(program);
     command.args(args);
-    Ok(Group::spawn(command)?.finish(b"", PATIENCE).await)
+    shell::output_of(command, PATIENCE).await
 }
