@@ -286,7 +286,11 @@ impl Runs {
     }
 
     fn remove_worktrees(&self, run: &Run) -> Result<()> {
-        Worktrees::new(&run.checkout, &self.store.folder_of(&run.id), &run.id).remove_all()
+        let worktrees = Worktrees::new(&run.checkout, &self.store.folder_of(&run.id), &run.id);
+        worktrees.discard_all()?;
+        // What another run has left is not this command's failure.
+        let _ = worktrees.delete_discarded();
+        Ok(())
     }
 }
 

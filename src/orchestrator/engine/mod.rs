@@ -58,7 +58,7 @@ struct Engine<'a> {
 /// `has_claimed` is called once this process is the run's engine.
 pub async fn run_helper(id: &str, has_claimed: impl FnOnce()) -> Result<()> {
     let store = Store::open(&Locations::find()?)?;
-    let _claim = store.claim(id)?;
+    let claim = store.claim(id)?;
     has_claimed();
     let Some(mut run) = store.runs(id)?.pop().filter(|run| run.state == State::Running) else {
         return Ok(());
@@ -74,7 +74,10 @@ pub async fn run_helper(id: &str, has_claimed: impl FnOnce()) -> Result<()> {
     if let Err(problem) = outcome {
         run.fail(&problem);
     }
-    store.save(&run)
+    store.save(&run)?;
+    // Nobody is to wait for this.
+    drop(claim);
+    Worktrees::new(&run.checkout, &store.folder_of(id), id).delete_discarded()
 }
 
 impl<'a> Engine<'a> {
@@ -306,6 +309,6 @@ impl<'a> Engine<'a> {
         for level in levels {
             sandbox::sweep(&level, &self.config.locations, &self.id).await;
         }
-        self.worktrees.remove_all()
+        self.worktrees.discard_all()
     }
 }

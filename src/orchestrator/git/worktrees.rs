@@ -87,24 +87,43 @@ impl Worktrees {
         Ok(revision)
     }
 
-    /// Also those that a killed run left. `git worktree prune` could take the user's as well.
-    pub fn remove_all(&self) -> Result<()> {
+    /// Takes them from git and from the run at once, also those that a killed run left.
+    /// `git worktree prune` could take the user's as well.
+    pub fn discard_all(&self) -> Result<()> {
         self.lanes.locked().clear();
-        // Each may have a great many files. What is left over is reported below.
-        std::thread::scope(|scope| {
-            for worktree in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-                scope.spawn(move || fs::remove_dir_all(worktree.path()));
-            }
-        });
         let _lock = self.lock()?;
         let records = fs::read_dir(self.repository.common_dir.join("worktrees"));
         let records = records.into_iter().flatten().flatten();
         let ours = records.filter(|it| it.file_name().to_string_lossy().starts_with(&self.prefix));
-        for folder in ours.map(|it| it.path()).chain([self.folder.clone()]).filter(|it| it.exists())
-        {
-            fs::remove_dir_all(&folder).map_err(|error| Problem::file("remove", &folder, error))?;
+        for record in ours.map(|it| it.path()) {
+            fs::remove_dir_all(&record).map_err(|error| Problem::file("remove", &record, error))?;
         }
-        Ok(())
+        let discard = || {
+            let place = self.discarded().join(protocol::unguessable());
+            fs::create_dir_all(self.discarded()).and_then(|()| fs::rename(&self.folder, place))
+        };
+        let outcome = if self.folder.exists() { discard() } else { Ok(()) };
+        outcome.map_err(|error| Problem::file("remove", &self.folder, error))
+    }
+
+    /// Deletes the files of every run's discarded worktrees, which may take many seconds.
+    pub fn delete_discarded(&self) -> Result<()> {
+        let folders = fs::read_dir(self.discarded()).into_iter().flatten().flatten();
+        let delete = |folder: PathBuf| match fs::remove_dir_all(&folder) {
+            // Another process may be deleting it too.
+            Err(error) if folder.exists() => Err(Problem::file("remove", &folder, error)),
+            _ => Ok(()),
+        };
+        // One that cannot be deleted must not keep the others.
+        Vec::from_iter(folders.map(|it| delete(it.path()))).into_iter().collect()
+    }
+
+    fn discarded(&self) -> PathBuf {
+        self.all_runs().join("discarded")
+    }
+
+    fn all_runs(&self) -> &Path {
+        self.folder.ancestors().nth(2).expect("it is in a run's folder")
     }
 
     fn slot(&self, lane: &str) -> Arc<tokio::sync::Mutex<Option<Lane>>> {
@@ -137,7 +156,6 @@ impl Worktrees {
 
     /// Git trips over a worktree that is half made or half removed.
     fn lock(&self) -> Result<fs::File> {
-        let runs = self.folder.ancestors().nth(2).expect("it is in a run's folder");
-        files::lock(&runs.join("worktrees"))
+        files::lock(&self.all_runs().join("worktrees"))
     }
 }

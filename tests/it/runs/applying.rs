@@ -24,6 +24,8 @@ fn a_run_starts_from_uncommitted_work_and_apply_leaves_the_index_alone() {
     assert_eq!(project.git("ls-files --stage"), staged);
     assert_eq!(project.git("branch --format '%(refname:short)'"), "main\nother\n");
     assert_contains!(project.run(&["runs", "apply"]).stderr, "is applied");
+    let copies = || project.git("--version >/dev/null; find ../home -name answer.txt 2>&1 | wc -l");
+    until("the worktrees to be deleted", || copies().trim() == "0");
 }
 
 #[test]
