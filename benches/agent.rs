@@ -160,7 +160,10 @@ fn replay(mut turns: Vec<Value>, worker: &dyn Fn(&str) -> Value) -> Replay {
         bench.gateway(&["runs", "show", "--view", "log"]).output().unwrap().stdout,
     )
     .unwrap();
-    assert!(run.wait().unwrap().success() && !log.contains("Error:"), "{log:.5000}");
+    // A compaction forgets what was read, so the script's next edit may be refused.
+    let errors = Vec::from_iter(log.split("Error:").skip(1).map(|it| format!("{it:.200}")));
+    assert!(errors.len() <= log.matches("[Compacted]").count(), "{errors:?}");
+    assert!(run.wait().unwrap().success(), "{}", &log[log.floor_char_boundary(log.len() / 2)..]);
     let entries = fs::read_to_string(journal).unwrap();
     let requests = entries
         .lines()

@@ -82,6 +82,11 @@ impl Project {
                 serde_json::from_slice::<Value>(&output.stdout).unwrap_or_default(),
             );
             assert_eq!(result["state"], "ready", "{}", String::from_utf8_lossy(&output.stderr));
+            // The worktrees are deleted after it ends, which would slow the next.
+            let discarded = self.bench.path(".local/state/gateway/runs/discarded");
+            while discarded.read_dir().unwrap().next().is_some() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             took
         };
         crate::median((0..self.rounds).map(run))

@@ -40,7 +40,7 @@ pub fn in_docs(name: &str) -> Option<PathBuf> {
 
 pub fn time(seconds: f64) -> String {
     match seconds {
-        ..1e-3 => format!("{:.0} µs", seconds * 1e6),
+        ..0.999e-3 => format!("{:.0} µs", seconds * 1e6),
         ..0.1 => format!("{:.1} ms", seconds * 1e3),
         ..1.0 => format!("{:.0} ms", seconds * 1e3),
         _ => format!("{seconds:.2} s"),
