@@ -40,7 +40,10 @@ def test_the_gateway_as_a_server(world: World, revision: str, count: int) -> Non
 @pytest.mark.parametrize(("revision", "count"), [("2026-07-28", 32), ("2025-11-25", 18)])
 def test_the_gateway_as_a_client(world: World, revision: str, count: int) -> None:
     world.env["GATEWAY"] = GATEWAY
-    driver = f"{sys.executable} {HERE}/drivers/conformance_client.py"
+    # The suite starts every scenario at once. On few cores some then fail by chance, since the
+    # gateway's waits for a first answer are a few seconds.
+    script = f"{HERE}/drivers/conformance_client.py"
+    driver = f"flock --close {script} {sys.executable} {script}"
     options = ["--requirements", revision, "--timeout", "240000"]
 
     assert scored(world.run(SUITE, "client", "--command", driver, *options)) == count * ["✓"]
