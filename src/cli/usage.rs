@@ -120,14 +120,16 @@ impl Tokens {
             return String::new();
         }
         let verdict = if *saved < 0 { "more than that" } else { "saved" };
-        let summary = format!(
-            "All the tools are about {} tokens, and so {} in {}.\n\
-             Lists and searches really sent {sent}: {} {verdict}.",
-            costs.catalog,
-            listings * costs.catalog,
-            output::count(*listings, "listing"),
-            saved.abs(),
-        );
+        let mut summary = format!("All the tools are about {} tokens", costs.catalog);
+        if *listings > 0 {
+            summary += &format!(
+                ", and so {} in {}.\nLists and searches really sent {sent}: {} {verdict}",
+                listings * costs.catalog,
+                output::count(*listings, "listing"),
+                saved.abs(),
+            );
+        }
+        summary.push('.');
         format!("\n\n{}\n\n{}", costs.bars(), output::hanging("", &summary))
     }
 }
