@@ -202,7 +202,10 @@ impl Runs {
         for (name, at) in run.branches.iter().filter(|_| run.checkout.root.exists()) {
             run.checkout.remove_branch(name, at).await?;
         }
-        self.remove_worktrees(&run)?;
+        let worktrees = self.worktrees_of(&run);
+        worktrees.discard_all()?;
+        // What another run has left is not this command's failure.
+        let _ = worktrees.delete_discarded();
         self.store.forget(&run.id)
     }
 
@@ -282,15 +285,16 @@ impl Runs {
     async fn put_away(&self, run: &mut Run) -> Result<()> {
         branches::publish(run).await?;
         self.store.save(run)?;
-        self.remove_worktrees(run)
+        // Only a killed run has any left. Otherwise its engine may be deleting them right now.
+        let worktrees = self.worktrees_of(run);
+        if worktrees.discard_all()? {
+            let _ = worktrees.delete_discarded();
+        }
+        Ok(())
     }
 
-    fn remove_worktrees(&self, run: &Run) -> Result<()> {
-        let worktrees = Worktrees::new(&run.checkout, &self.store.folder_of(&run.id), &run.id);
-        worktrees.discard_all()?;
-        // What another run has left is not this command's failure.
-        let _ = worktrees.delete_discarded();
-        Ok(())
+    fn worktrees_of(&self, run: &Run) -> Worktrees {
+        Worktrees::new(&run.checkout, &self.store.folder_of(&run.id), &run.id)
     }
 }
 

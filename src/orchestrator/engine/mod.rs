@@ -309,6 +309,6 @@ impl<'a> Engine<'a> {
         for level in levels {
             sandbox::sweep(&level, &self.config.locations, &self.id).await;
         }
-        self.worktrees.discard_all()
+        self.worktrees.discard_all().map(drop)
     }
 }

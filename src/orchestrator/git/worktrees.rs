@@ -88,8 +88,8 @@ impl Worktrees {
     }
 
     /// Takes them from git and from the run at once, also those that a killed run left.
-    /// `git worktree prune` could take the user's as well.
-    pub fn discard_all(&self) -> Result<()> {
+    /// `git worktree prune` could take the user's as well. Says whether it had any files.
+    pub fn discard_all(&self) -> Result<bool> {
         self.lanes.locked().clear();
         let _lock = self.lock()?;
         let records = fs::read_dir(self.repository.common_dir.join("worktrees"));
@@ -102,7 +102,7 @@ impl Worktrees {
             let place = self.discarded().join(protocol::unguessable());
             fs::create_dir_all(self.discarded()).and_then(|()| fs::rename(&self.folder, place))
         };
-        let outcome = if self.folder.exists() { discard() } else { Ok(()) };
+        let outcome = if self.folder.exists() { discard().map(|()| true) } else { Ok(false) };
         outcome.map_err(|error| Problem::file("remove", &self.folder, error))
     }
 
