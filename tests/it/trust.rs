@@ -26,6 +26,8 @@ fn nothing_in_a_project_runs_until_it_is_approved() {
         *mine.launches().last().unwrap()
     );
     assert!(theirs.launches().is_empty());
+    // It would take up the approval, and start the project's servers too.
+    drop(host);
 
     sandbox.succeed(&["trust"]);
     assert_eq!(sandbox.call("shadowed__echo")["pid"], theirs.launches()[0]);
