@@ -35,8 +35,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup toolchain install stable --profile minimal --no-self-update
-      - run: cargo +stable build --release --locked
+      - run: rustup toolchain install 1.100 --profile minimal --no-self-update
+      - run: cargo +1.100 build --release --locked
       - name: Check that it starts
         run: '"$PROGRAM" mcp-status'
       - name: Check that the tag is its version
