@@ -169,7 +169,7 @@ fn measure_memory(rows: &mut [Row]) {
     if rows.iter().all(|row| row.live.pids.is_empty()) {
         return;
     }
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return };
     system.refresh_processes_specifics(
         ProcessesToUpdate::All,
         false,
