@@ -152,7 +152,7 @@ fn replay(mut turns: Vec<Value>, worker: &dyn Fn(&str) -> Value) -> Replay {
     }
     let (start, mut memory) = (began.elapsed(), 0);
     while run.try_wait().unwrap().is_none() {
-        memory = memory.max(kilobytes_below(&run));
+        memory = memory.max(kilobytes_of_engine(&run));
         std::thread::sleep(Duration::from_millis(50));
     }
     model.wait().unwrap();
@@ -172,7 +172,7 @@ fn replay(mut turns: Vec<Value>, worker: &dyn Fn(&str) -> Value) -> Replay {
 }
 
 /// The proportional set size of the engine, the worker, and all that those started.
-fn kilobytes_below(process: &Child) -> u64 {
+fn kilobytes_of_engine(follower: &Child) -> u64 {
     let read = |pid: &str, file: &str| {
         fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
     };
@@ -183,7 +183,14 @@ fn kilobytes_below(process: &Child) -> u64 {
             .collect();
         lists.split_whitespace().map(String::from).collect::<Vec<_>>()
     };
-    let (mut unvisited, mut sum) = (children(&process.id().to_string()), 0);
+    // The engine is nobody's child, so it is known by its command and its folder.
+    let folder = |pid: &str| fs::read_link(format!("/proc/{pid}/cwd")).ok();
+    let project = folder(&follower.id().to_string());
+    let mut unvisited: Vec<_> = (fs::read_dir("/proc").unwrap().flatten())
+        .map(|entry| entry.file_name().display().to_string())
+        .filter(|pid| read(pid, "cmdline").contains("run-helper") && folder(pid) == project)
+        .collect();
+    let mut sum = 0;
     while let Some(pid) = unvisited.pop() {
         unvisited.extend(children(&pid));
         sum += read(&pid, "smaps_rollup")

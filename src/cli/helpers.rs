@@ -11,6 +11,11 @@ use crate::{embedding, hooks, orchestrator, platform, script, upstream};
 
 #[derive(clap::Subcommand)]
 pub enum Helper {
+    #[command(name = platform::DETACH_COMMAND, hide = true)]
+    Detach {
+        #[arg(last = true, required = true)]
+        args: Vec<OsString>,
+    },
     #[command(name = upstream::HELPER_COMMAND, hide = true)]
     Share,
     #[command(name = script::HELPER_COMMAND, hide = true)]
@@ -46,6 +51,8 @@ pub async fn run(context: &Context, helper: Helper) -> Result<()> {
         text
     };
     match helper {
+        Helper::Detach { args } => platform::run_go_between(&args)
+            .map_err(|error| Problem::file("run", &platform::own_program(), error))?,
         Helper::Share => upstream::run_helper().await?,
         Helper::Script => script::serve(),
         Helper::Search { files, store } => embedding::serve(&files, &store),

@@ -1,7 +1,6 @@
 //! Starting, following and steering runs: all that the shell and the MCP server have in common.
 
 use std::fs;
-use std::process::Stdio;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -258,20 +257,17 @@ impl Runs {
     /// The engine claims the run before the run is saved as running, so it never looks killed.
     async fn launch(&self, run: &Run) -> Result<()> {
         let _ = fs::remove_file(self.store.cancel_file(&run.id));
-        let (program, log) =
-            (platform::own_program(), self.store.folder_of(&run.id).join("engine.log"));
-        let mut command = tokio::process::Command::new(&program);
-        command
-            .args([HELPER_COMMAND, &run.id])
-            .current_dir(&run.started_in)
-            .env_remove("GATEWAY_CONFIG");
-        command.envs(self.locations.gateway_home.iter().map(|home| ("GATEWAY_HOME", home)));
+        let log = self.store.folder_of(&run.id).join("engine.log");
         let stderr = fs::File::create(&log).map_err(|error| Problem::file("write", &log, error))?;
-        platform::detach(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr));
-        let mut child = command
-            .spawn()
+        let starting = platform::Detached::start(|command| {
+            command.args([HELPER_COMMAND, &run.id]).current_dir(&run.started_in).stderr(stderr);
+            command.env_remove("GATEWAY_CONFIG");
+            command.envs(self.locations.gateway_home.iter().map(|home| ("GATEWAY_HOME", home)))
+        });
+        let mut engine = starting
+            .await
             .map_err(|error| Problem::file("start a run in", &run.started_in, error))?;
-        if child.stdout.as_mut().expect("it is piped").read_u8().await.is_err() {
+        if engine.output.read_u8().await.is_err() {
             return Err(Problem::new(
                 Cause::Crashed,
                 "the run's process did not start",

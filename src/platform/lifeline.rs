@@ -81,8 +81,8 @@ fn start_watcher(lines: &str) -> std::io::Result<PipeWriter> {
     let (reader, mut writer) = std::io::pipe()?;
     writer.write_all(lines.as_bytes())?;
     let mut command = super::shell(WATCHER);
-    super::detach(
-        command.current_dir("/").stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()),
-    );
+    // It may stay our child: whatever kills all our descendants has done its work for it.
+    command.process_group(0).current_dir("/");
+    command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null());
     command.spawn().map(|_| writer)
 }

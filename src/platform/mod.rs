@@ -1,6 +1,7 @@
 //! Everything that differs between operating systems.
 
 mod confine;
+mod detached;
 mod helper;
 #[cfg(unix)]
 mod lifeline;
@@ -10,6 +11,7 @@ mod memory;
 mod os;
 
 pub use confine::run_confined;
+pub use detached::{DETACH_COMMAND, Detached, run_go_between};
 use etcetera::BaseStrategy;
 pub use helper::Helper;
 pub use memory::shed_memory;

@@ -132,9 +132,10 @@ pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
     command.args(args);
 }
 
-/// Lets a process outlive this one, and the signals that are sent to this one's group.
-pub fn detach(command: &mut tokio::process::Command) {
-    command.process_group(0);
+/// Starts a process in a session of its own, which no signal to our group or terminal reaches.
+pub(super) fn spawn_apart(command: std::process::Command) -> io::Result<()> {
+    let mut command = process_wrap::std::CommandWrap::from(command);
+    command.wrap(process_wrap::std::ProcessSession).spawn().map(drop)
 }
 
 /// This very program, even if an upgrade has since replaced its file.

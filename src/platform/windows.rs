@@ -70,10 +70,16 @@ pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
     };
 }
 
-pub fn detach(command: &mut tokio::process::Command) {
+/// Starts a process outside our console, and outside our job if the job allows that.
+pub(super) fn spawn_apart(mut command: std::process::Command) -> io::Result<()> {
+    use std::os::windows::process::CommandExt;
+
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+    const CREATE_BREAKAWAY_FROM_JOB: u32 = 0x100_0000;
     const CREATE_NO_WINDOW: u32 = 0x800_0000;
-    command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
+    let apart = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW;
+    let outside_job = command.creation_flags(apart | CREATE_BREAKAWAY_FROM_JOB).spawn();
+    outside_job.or_else(|_| command.creation_flags(apart).spawn()).map(drop)
 }
 
 pub fn own_program() -> PathBuf {

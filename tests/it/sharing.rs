@@ -227,3 +227,24 @@ fn a_restart_ends_a_frozen_server_that_another_gateway_is_calling() {
     assert_contains!(failure(&second.response(&stuck)), "it was restarted");
     assert_ne!(pid_of(&first.call("mock__echo", json!({}))), pid);
 }
+
+#[test]
+fn a_shared_server_outlives_a_host_that_ends_all_its_descendants() {
+    for ending in ["TERM", "KILL"] {
+        let (sandbox, mock) = shared(json!({}));
+        let mut starter = sandbox.host();
+        starter.call("mock__write", steps(json!([{"set": "kept"}])));
+        let sampling = json!({"sampling": {}});
+        let mut other = sandbox.unopened_host(Era::Legacy, &[]).declaring(sampling).opened();
+        let asking = steps(json!([{"ask": {"method": "sampling/createMessage"}}]));
+        let call = other.begin_call("mock__echo", asking);
+        let question = other.expect("sampling/createMessage");
+
+        signal_descendants(starter.process().id().into(), ending);
+        starter.close();
+        other.send_line(&json!({"jsonrpc": "2.0", "id": question["id"], "result": {}}).to_string());
+        assert_eq!(report(&other.response(&call))["value"], "kept");
+        other.close();
+        until("its end with the last host", || !is_alive(mock.launches()[0]));
+    }
+}

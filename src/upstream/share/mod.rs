@@ -10,14 +10,14 @@ mod tenant;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use helper::run_helper;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::ChildStdout;
+use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 use super::Connection;
@@ -132,7 +132,8 @@ pub async fn join(
     connector: &Connector,
 ) -> Result<Arc<Connection>> {
     program.locate()?;
-    let (mut helper, mut starts) = (None::<Child>, 0);
+    let mut helper_output = None;
+    let mut starts = 0;
     loop {
         if let Ok((input, output)) = platform::connect_local(&sharing.socket).await {
             // A helper that is on its way out closes without a word.
@@ -142,24 +143,31 @@ pub async fn join(
                 return Ok(stream::attach_until_closed(lines, output, connector));
             }
         }
-        if helper.as_mut().is_none_or(|helper| !matches!(helper.try_wait(), Ok(None))) {
-            starts += 1;
-            let started = start_helper(program, sharing, &connector.launch.redactor).await;
-            helper =
-                Some(started.ok().filter(|_| starts <= MAX_HELPER_STARTS).ok_or_else(|| {
-                    let detail = format!(
-                        "the process that shares it did not come up at {}",
-                        sharing.socket.display()
-                    );
-                    Problem::new(
-                        Cause::System,
-                        detail,
-                        "Check that folder, or give the server `\"scope\": \"session\"`.",
-                    )
-                })?);
+        let mut output = match helper_output.take() {
+            Some(output) => output,
+            None if starts == MAX_HELPER_STARTS => return Err(no_helper(sharing)),
+            None => {
+                starts += 1;
+                let starting = start_helper(program, sharing, &connector.launch.redactor);
+                starting.await.map_err(|_| no_helper(sharing))?
+            }
+        };
+        // A helper writes nothing, so a read ends only when the helper has.
+        let pause = Duration::from_millis(2) * starts;
+        match timeout(pause, output.read_u8()).await {
+            Ok(_) => tokio::time::sleep(pause).await,
+            Err(_) => helper_output = Some(output),
         }
-        tokio::time::sleep(Duration::from_millis(2) * starts).await;
     }
+}
+
+fn no_helper(sharing: &Sharing) -> Problem {
+    let socket = sharing.socket.display();
+    Problem::new(
+        Cause::System,
+        format!("the process that shares it did not come up at {socket}"),
+        "Check that folder, or give the server `\"scope\": \"session\"`.",
+    )
 }
 
 /// Acts on a notification that is the helper's own, and says whether it was one.
@@ -186,7 +194,7 @@ async fn start_helper(
     program: &Program,
     sharing: &Sharing,
     redactor: &Redactor,
-) -> std::io::Result<Child> {
+) -> std::io::Result<ChildStdout> {
     let expose = |secret: &crate::config::Secret| secret.expose().to_owned();
     let orders = Orders {
         sharing: sharing.clone(),
@@ -201,17 +209,9 @@ async fn start_helper(
         cwd: program.cwd.clone(),
         secrets: redactor.expose(),
     };
-    let mut command = Command::new(platform::own_program());
-    platform::detach(
-        command
-            .arg(HELPER_COMMAND)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null()),
-    );
-    let mut helper = command.spawn()?;
-    helper.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&orders)?).await?;
-    Ok(helper)
+    let mut helper = platform::Detached::start(|command| command.arg(HELPER_COMMAND)).await?;
+    helper.input.write_all(&serde_json::to_vec(&orders)?).await?;
+    Ok(helper.output)
 }
 
 impl Orders {

@@ -96,3 +96,20 @@ fn a_killed_run_takes_its_worker_with_it() {
     until("the worker to end", || !is_alive(project.agent.launches()[0]));
     project.expect("ready", &["runs", "resume"]);
 }
+
+#[test]
+fn a_run_outlives_a_host_that_ends_all_its_descendants() {
+    for ending in ["TERM", "KILL"] {
+        let wait = sh(r#"until [ -e "$HOME/go" ]; do sleep 0.05; done"#);
+        let rules = json!([always(json!([wait, solve(), done()]))]);
+        let project = Project::with(rules, json!({"isolation": "none"}));
+        let mut host = project.host();
+        report(&host.call("orchestrator__start", json!({"goal": "Go", "workflow": "task"})));
+        project.wait_for_prompts(1);
+
+        signal_descendants(host.process().id().into(), ending);
+        host.close();
+        project.write("home/go", "");
+        assert_eq!(project.expect("ready", &["runs", "show", "--follow"])["verified"], true);
+    }
+}

@@ -48,6 +48,24 @@ pub fn signal(pid: u64, name: &str) {
     assert!(killing.unwrap().success());
 }
 
+/// Signals every descendant of a process, as OpenCode does to each of its servers when it exits.
+pub fn signal_descendants(pid: u64, name: &str) {
+    let listing = std::process::Command::new("ps").args(["-A", "-o", "pid=,ppid="]).output();
+    let listing = String::from_utf8(listing.unwrap().stdout).unwrap();
+    let ids: Vec<u64> = listing.split_whitespace().map(|id| id.parse().unwrap()).collect();
+    let mut unvisited = vec![pid];
+    while let Some(visited) = unvisited.pop() {
+        for &[child, parent] in ids.as_chunks().0 {
+            if parent == visited {
+                unvisited.push(child);
+                // It may have ended with its parent.
+                let kill = format!("kill -{name} {child} 2>/dev/null");
+                std::process::Command::new("sh").args(["-c", &kill]).status().unwrap();
+            }
+        }
+    }
+}
+
 /// The arguments of a call that makes the mock take these steps.
 pub fn steps(steps: Value) -> Value {
     json!({"steps": steps})
