@@ -3,6 +3,7 @@
 //! It is a worker like any other. It touches no file and runs no command itself: its tools and its
 //! instructions all come from the gateway that it is given.
 
+mod calls;
 mod failure;
 mod history;
 mod model;

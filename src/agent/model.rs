@@ -1,6 +1,6 @@
 //! One request to a model: its fixed prefix, the marks for caching, streaming and retries.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -12,12 +12,14 @@ use genai::chat::{
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget};
 
+use super::calls::StreamedCalls;
 use super::failure::Failure;
 use crate::acp::server::Turn;
 use crate::acp::{Choice, Usage};
 use crate::config::{Provider, Secret};
 use crate::data::CONDUCT;
 use crate::problem::{Cause, Problem, Result, suggestion};
+use crate::sync::Lock;
 use crate::web_client;
 
 /// Nothing in it may depend on the project, the step or the time.
@@ -139,14 +141,18 @@ impl Model {
                 stream_read_timeout: Some(SILENCE),
                 capture_usage: Some(true),
                 capture_content: Some(true),
-                capture_tool_calls: Some(true),
+                // For these, genai would make as many calls as the highest index says.
+                capture_tool_calls: Some(!matches!(
+                    self.kind,
+                    AdapterKind::OpenAI | AdapterKind::OpenRouter
+                )),
                 capture_reasoning_content: Some(true),
                 ..ChatOptions::default()
             };
             let mentions = |said: &str, words: &[&str]| {
                 words.iter().any(|word| said.to_lowercase().contains(word))
             };
-            match self.stream(request.clone(), &options, turn).await {
+            match self.stream(request.clone(), options, turn).await {
                 Ok(end) => return Ok(self.reply(end, &request)),
                 // Which models and compatible servers take these two cannot be known beforehand.
                 Err(Failure::Rejected(said))
@@ -178,7 +184,7 @@ impl Model {
     async fn stream(
         &self,
         request: ChatRequest,
-        options: &ChatOptions,
+        options: ChatOptions,
         turn: &Turn,
     ) -> Result<StreamEnd, Failure> {
         let target = ServiceTarget {
@@ -186,7 +192,13 @@ impl Model {
             auth: self.key.clone(),
             model: ModelIden::new(self.kind, self.name()),
         };
-        let mut stream = self.client.exec_chat_stream(target, request, Some(options)).await?.stream;
+        let calls = Arc::new(Mutex::new(StreamedCalls::default()));
+        let options = options.with_raw_frame_fn({
+            let calls = calls.clone();
+            move |_, frame| calls.locked().read(&frame.json().unwrap_or_default())
+        });
+        let mut stream =
+            self.client.exec_chat_stream(target, request, Some(&options)).await?.stream;
         while let Some(event) = stream.next().await {
             match event? {
                 ChatStreamEvent::Chunk(chunk) => turn.say(&chunk.content),
@@ -197,7 +209,10 @@ impl Model {
                 {
                     break;
                 }
-                ChatStreamEvent::End(end) => return Ok(end),
+                ChatStreamEvent::End(mut end) => {
+                    std::mem::take(&mut *calls.locked()).complete(&mut end);
+                    return Ok(end);
+                }
                 _ => {}
             }
         }

@@ -27,6 +27,8 @@ struct Turn {
     text: String,
     /// The end of each tool's name, and the arguments.
     calls: Vec<(String, Value)>,
+    /// The `index` that OpenAI's format gives each call, or null for none. Default: its position.
+    indexes: Vec<Option<usize>>,
     /// Input, output and cached tokens. Default: by the request's size.
     usage: Option<[usize; 3]>,
     sleep: u64,
@@ -111,7 +113,19 @@ pub async fn answer(
         events.push(json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": output}}));
         events.push(json!({"type": "message_stop"}));
     } else {
-        let calls = calls.map(|(index, id, name, arguments)| json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": arguments}}]}));
+        let calls = calls.flat_map(|(position, id, name, arguments)| {
+            let (start, rest) = arguments.split_at(1);
+            let pieces = [
+                json!({"id": id, "type": "function", "function": {"name": name, "arguments": start}}),
+                json!({"function": {"arguments": rest}}),
+            ];
+            pieces.map(|mut piece| {
+                if let Some(index) = turn.indexes.get(position).unwrap_or(&Some(position)) {
+                    piece["index"] = json!(index);
+                }
+                json!({"tool_calls": [piece]})
+            })
+        });
         let deltas = [json!({"role": "assistant", "content": turn.text})].into_iter().chain(calls);
         events.extend(deltas.map(|delta| json!({"choices": [{"index": 0, "delta": delta}]})));
         events.push(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": if turn.calls.is_empty() { "stop" } else { "tool_calls" }}]}));

@@ -168,3 +168,21 @@ fn doctor_tries_the_key_and_calls_no_model() {
         assert!(project.requests().is_empty());
     }
 }
+
+#[test]
+fn each_streamed_call_runs_once_whatever_its_index() {
+    for (provider, indexes) in [
+        ("openai", json!([null, null])),
+        ("openai", json!([0, 0])),
+        ("openai", json!([1, 2])),
+        ("openrouter", json!([1, 1])),
+    ] {
+        let calls =
+            ["a", "b"].map(|line| json!(["shell", {"command": format!("echo {line} >>log")}]));
+        let turns = json!([{"calls": calls, "indexes": indexes}, solve(), finish()]);
+        let project = Scripted::new(provider, turns);
+        let run = project.task("ready");
+        assert_eq!(project.on_branch(&run, "log"), "a\nb\n", "{indexes}");
+        assert_eq!(project.results().len(), 3, "{indexes}");
+    }
+}
