@@ -1,7 +1,9 @@
 //! Reading files as people save them, and writing them so that no reader sees half of one.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::de::DeserializeOwned;
@@ -13,8 +15,46 @@ use crate::problem::{Problem, Result};
 /// No config, `.env` or host file comes near this.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
+/// What files are about to hold, by [`real_path`]. `None` is a file that is about to be deleted.
+pub type Drafts = BTreeMap<PathBuf, Option<Vec<u8>>>;
+
+thread_local! {
+    static DRAFTS: RefCell<Drafts> = const { RefCell::new(Drafts::new()) };
+}
+
+/// While `work` runs, [`read`] gives these drafts in place of the files. So whatever reads files
+/// can be tried on a change before it is made.
+pub fn with_drafts<T>(drafts: Drafts, work: impl FnOnce() -> T) -> T {
+    let outer = DRAFTS.replace(drafts);
+    let outcome = work();
+    DRAFTS.set(outer);
+    outcome
+}
+
+/// The absolute path of the file that writing to `path` would reach. Neither need exist yet.
+pub fn real_path(path: &Path) -> PathBuf {
+    let mut target = std::path::absolute(path).unwrap_or(path.into());
+    // `canonicalize` would fail on a link whose target is yet to be created.
+    for _ in 0..40 {
+        let Ok(next) = fs::read_link(&target) else { break };
+        target = target.parent().unwrap_or(Path::new("")).join(next);
+    }
+    for folder in target.ancestors().skip(1) {
+        if let (Ok(real), Ok(rest)) = (folder.canonicalize(), target.strip_prefix(folder)) {
+            return real.join(rest);
+        }
+    }
+    target
+}
+
 /// The bytes of a file, or `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    let draft = DRAFTS.with_borrow(|drafts| {
+        if drafts.is_empty() { None } else { drafts.get(&real_path(path)).cloned() }
+    });
+    if let Some(bytes) = draft {
+        return Ok(bytes);
+    }
     // A project can link a name to a pipe or a terminal, and reading that would never end.
     if path.metadata().is_ok_and(|it| !it.is_file()) {
         return Err(Problem::file("read", path, "it is not a regular file"));
@@ -70,14 +110,10 @@ pub fn read_versioned<T: DeserializeOwned>(
     })
 }
 
-/// Replaces a file that belongs to the user, through symlinks and keeping its mode.
+/// Replaces one file that an agent is working on, through symlinks and keeping its mode. The
+/// gateway's own changes to a user's files are each a `Transaction`.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut target = path.to_owned();
-    // `canonicalize` would fail on a link whose target is yet to be created.
-    for _ in 0..40 {
-        let Ok(next) = fs::read_link(&target) else { break };
-        target = target.parent().unwrap_or(Path::new("")).join(next);
-    }
+    let target = real_path(path);
     let kept = fs::metadata(&target).map(|metadata| metadata.permissions()).ok();
     let mut builder = tempfile::Builder::new();
     // A mode that is given at creation is narrowed by the umask.
@@ -98,13 +134,6 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Writes a private file that can be rebuilt, without waiting for the disk.
 pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(&tempfile::Builder::new(), path, bytes, |_| Ok(()))
-}
-
-/// Takes away other users' access to a file.
-pub fn make_private(path: &Path) -> Result<()> {
-    platform::private_file_permissions()
-        .map_or(Ok(()), |it| fs::set_permissions(path, it))
-        .map_err(|error| Problem::file("protect", path, error))
 }
 
 /// Waits for the lock that guards changes to `path` among processes. Dropping it unlocks.
@@ -148,7 +177,7 @@ fn write_atomically(
         finish(file.as_file())?;
         io::Result::Ok(file.persist(path).map(drop)?)
     };
-    write().map_err(|error| Problem::file("write", path, error))
+    write().map_err(|error| Problem::io("write", path, &error))
 }
 
 fn create_parent(path: &Path) -> io::Result<&Path> {

@@ -34,6 +34,8 @@ mod editor;
 mod protocol;
 mod shell;
 
+mod transaction;
+
 mod files;
 mod wire;
 

@@ -1,6 +1,7 @@
 //! The one shape of every failure that a person or a model gets to read.
 
 use std::fmt;
+use std::io::ErrorKind;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,20 @@ impl Problem {
     pub fn file(action: &str, path: &std::path::Path, error: impl fmt::Display) -> Self {
         let detail = format!("cannot {action} {}: {error}", path.display());
         Self::new(Cause::System, detail, "Check the path and its permissions.")
+    }
+
+    /// The same, with the hint that fits the system's error.
+    pub fn io(action: &str, path: &std::path::Path, error: &std::io::Error) -> Self {
+        let mut problem = Self::file(action, path, error);
+        if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) {
+            problem.hint = "Free some space on that disk, and try again.".into();
+        }
+        problem
+    }
+
+    /// For a file that another program wrote while this one was about to.
+    pub fn changed(path: &std::path::Path) -> Self {
+        Self::invalid(format!("{} changed meanwhile", path.display()), "Run the command again.")
     }
 
     /// Says where the problem is, such as in which file or server.

@@ -1,12 +1,12 @@
 //! `gateway add`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
 use super::output::{self, BOLD, DIM, GOOD, HINT, paint};
-use super::{Context, LevelChoice, Verdict};
-use crate::config::{self, ConfigEditor, Locations};
+use super::{Context, Edited, LevelChoice, Verdict};
+use crate::config::{self, Config, ConfigEditor, Locations};
 use crate::data::SERVERS;
 use crate::editor::{self, Syntax};
 use crate::hosts::HostFile;
@@ -37,7 +37,7 @@ pub struct Args {
     /// A header to send it
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]
     header: Vec<String>,
-    /// Replace a server of the same name
+    /// Replace what a server of the same name runs, keeping its guards and settings
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -46,37 +46,23 @@ pub struct Args {
 
 type Entry = Map<String, Value>;
 
+struct Added {
+    file: PathBuf,
+    entries: Map<String, Value>,
+    /// A server's name, and what became of the entry that it replaced.
+    notes: Vec<(String, String)>,
+}
+
 pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     if args.words.is_empty() && args.command.is_empty() {
         list_registry(context);
         return Ok(Verdict::Success);
     }
-    let config = context.config_to_edit()?;
-    let (level, mut editor) = (args.level.or_default(&config), ConfigEditor::new(&config)?);
-    let (existing, mut added) = (editor.entries(level)?, Map::new());
-    for (name, mut entry) in entries(args, &config.locations)? {
-        for (key, pairs, separator) in [("env", &args.env, '='), ("headers", &args.header, ':')] {
-            for pair in pairs {
-                let (name, value) = pair
-                    .split_once(separator)
-                    .ok_or_else(|| usage(&format!("expected NAME{separator}VALUE")))?;
-                entry.entry(key).or_insert(json!({}))[name.trim()] = value.trim().into();
-            }
-        }
-        if config::is_reserved(&name) || (existing.contains_key(&name) && !args.force) {
-            return Err(Problem::invalid(
-                format!("the name `{name}` is taken"),
-                "Choose another with --name, or replace it with --force.",
-            ));
-        }
-        editor.move_secrets(&name, &mut entry);
-        editor.put(level, &name, entry.clone())?;
-        added.insert(name, entry.into());
-    }
-    editor.save()?;
-    context.after_edit();
-
-    let (saved, file) = (context.load_config()?, level.file(&config.locations));
+    // Before the lock is taken, since this may wait for stdin.
+    let entries = with_options(args, entries(args, &context.overrides.locations()?)?)?;
+    let edited = context.edit_config(|config, editor| add(args, entries, config, editor))?;
+    let Edited { before: config, after: saved, outcome: Added { file, entries: added, notes } } =
+        edited;
     let short = |text: &str| output::shorten_paths(text, &config.locations);
     context.output.show(&json!({"file": file.to_string_lossy(), "mcpServers": added}), |_| {
         let mut text = String::new();
@@ -87,6 +73,9 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
                 paint(BOLD, &server.name),
                 short(&file.to_string_lossy())
             );
+            for (_, note) in notes.iter().filter(|(name, _)| *name == server.name) {
+                text += &output::hanging("  ", &output::inert(note));
+            }
             let problem =
                 server.launch.as_ref().err().map(|it| format!("{}. {}", it.detail, it.hint));
             let steps =
@@ -112,6 +101,59 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         text + &paint(DIM, "  Check it with `gateway doctor`.")
     });
     Ok(Verdict::Success)
+}
+
+/// The entries with the variables and headers that the options give them.
+fn with_options(args: &Args, mut entries: Vec<(String, Entry)>) -> Result<Vec<(String, Entry)>> {
+    for (key, pairs, separator) in [("env", &args.env, '='), ("headers", &args.header, ':')] {
+        for pair in pairs {
+            let (name, value) = pair
+                .split_once(separator)
+                .ok_or_else(|| usage(&format!("expected NAME{separator}VALUE")))?;
+            for (_, entry) in &mut entries {
+                entry.entry(key).or_insert(json!({}))[name.trim()] = value.trim().into();
+            }
+        }
+    }
+    Ok(entries)
+}
+
+fn add(
+    args: &Args,
+    entries: Vec<(String, Entry)>,
+    config: &Config,
+    editor: &mut ConfigEditor,
+) -> Result<Added> {
+    let level = args.level.or_default(config);
+    let existing = editor.entries(level)?;
+    let mut added =
+        Added { file: level.file(&config.locations), entries: Map::new(), notes: Vec::new() };
+    for (name, mut entry) in entries {
+        let old = existing.get(&name);
+        if config::is_reserved(&name) || (old.is_some() && !args.force) {
+            return Err(Problem::invalid(
+                format!("the name `{name}` is taken"),
+                "Choose another with --name, or replace it with --force.",
+            ));
+        }
+        editor.move_secrets(&name, &mut entry);
+        let kept = editor.replace(level, &name, entry.clone())?;
+        if !kept.is_empty() {
+            added.notes.push((name.clone(), format!("It keeps its {}.", kept.join(", "))));
+        }
+        // Variables and headers are for one program, and this may be another.
+        for key in ["env", "headers"] {
+            let old_names = old.and_then(|it| it[key].as_object()).into_iter().flat_map(Map::keys);
+            let is_gone = |it: &&String| entry.get(key).and_then(|new| new.get(*it)).is_none();
+            let gone = Vec::from_iter(old_names.filter(is_gone).map(String::as_str));
+            if !gone.is_empty() {
+                let note = format!("It no longer gets the old entry's {key}: {}.", gone.join(", "));
+                added.notes.push((name.clone(), note));
+            }
+        }
+        added.entries.insert(name, entry.into());
+    }
+    Ok(added)
 }
 
 fn entries(args: &Args, locations: &Locations) -> Result<Vec<(String, Entry)>> {

@@ -3,7 +3,7 @@
 use super::output::{self, BOLD, DIM, paint};
 use super::{Context, Verdict};
 use crate::config::format::Settings;
-use crate::config::{Config, ConfigEditor, Level, Locations};
+use crate::config::{Config, Level, Locations};
 use crate::problem::Result;
 
 #[derive(clap::Subcommand)]
@@ -35,10 +35,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             });
         }
         Command::Local => {
-            let config = context.config_to_edit()?;
-            let mut editor = ConfigEditor::new(&config)?;
-            editor.touch(Level::Local)?;
-            editor.save()?;
+            let config = context.edit_config(|_, editor| editor.touch(Level::Local))?.after;
             let path = Level::Local.file(&config.locations).to_string_lossy().into_owned();
             context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
         }

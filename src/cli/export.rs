@@ -24,6 +24,9 @@ pub struct Args {
     /// Write the servers themselves instead of the gateway, placeholders unexpanded
     #[arg(long)]
     servers: bool,
+    /// Also write servers that have tool filters or hooks, which the host will not apply
+    #[arg(long, requires = "servers")]
+    without_guards: bool,
     /// How the host is to run the gateway [default: this program's full path]
     #[arg(long, value_name = "PROGRAM", conflicts_with = "servers")]
     command: Option<PathBuf>,
@@ -35,30 +38,31 @@ pub struct Args {
     force: bool,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    let config = context.load_config()?;
-    let (locations, host) = (&config.locations, args.host.as_deref());
-    let usual =
-        || HostFile::usual(host, args.user.then_some(Level::User), locations).map(|file| file.path);
-    let mut editor = Editor::open(&args.path.clone().map_or_else(usual, Ok)?)?;
-    let file = HostFile::identify(&editor.path, host, editor.value(), locations)?;
+/// A host's file as it is to be, and the names of the entries that were written in it.
+struct Export {
+    config: Config,
+    file: HostFile,
+    editor: Editor,
+    names: Vec<String>,
+}
 
-    let names = if args.servers {
-        write_servers(&config, &file, &mut editor, args.force)?
+pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+    let Export { config, file, editor, names } = if args.dry_run {
+        export(context, args)?
     } else {
-        let mut mount = Mount::new(&config);
-        mount.command = args.command.clone().unwrap_or(mount.command);
-        mount.write(&file, &mut editor, args.force).map(|()| vec![ENTRY_NAME])?
+        context.transact(|transaction| {
+            let export = export(context, args)?;
+            export.editor.stage(transaction).map(|()| export)
+        })?
     };
     if args.dry_run && !context.output.is_json {
         output::print_verbatim(&editor.text());
         return Ok(Verdict::Success);
-    } else if !args.dry_run {
-        editor.save()?;
     }
 
+    let locations = &config.locations;
     let entries =
-        names.iter().map(|&name| (name, json!(editor.get(&file.keys_of(editor.value(), name)))));
+        names.iter().map(|name| (name, json!(editor.get(&file.keys_of(editor.value(), name)))));
     let (shown, title) =
         (output::shorten_paths(&file.path.to_string_lossy(), locations), &file.host.title);
     let report = json!({
@@ -82,17 +86,37 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     Ok(Verdict::Success)
 }
 
-fn write_servers<'a>(
-    config: &'a Config,
+fn export(context: &Context, args: &Args) -> Result<Export> {
+    let config = context.load_config()?;
+    let host = args.host.as_deref();
+    let path = match &args.path {
+        Some(path) => path.clone(),
+        None => HostFile::usual(host, args.user.then_some(Level::User), &config.locations)?.path,
+    };
+    let mut editor = Editor::open(&path)?;
+    let file = HostFile::identify(&path, host, editor.value(), &config.locations)?;
+    let names = if args.servers {
+        write_servers(&config, &file, &mut editor, args)?
+    } else {
+        let mut mount = Mount::new(&config);
+        mount.command = args.command.clone().unwrap_or(mount.command);
+        mount.write(&file, &mut editor, args.force)?;
+        vec![ENTRY_NAME.into()]
+    };
+    Ok(Export { config, file, editor, names })
+}
+
+fn write_servers(
+    config: &Config,
     file: &HostFile,
     editor: &mut Editor,
-    force: bool,
-) -> Result<Vec<&'a str>> {
+    args: &Args,
+) -> Result<Vec<String>> {
     for server in config.enabled_servers() {
         let entry = hosts::export_server(file.host, server, &config.locations)
             .map_err(|it| it.within(&server.name))?;
         let keys = file.keys_of(editor.value(), &server.name);
-        if !force && editor.get(&keys).is_some_and(|old| *old != entry) {
+        if !args.force && editor.get(&keys).is_some_and(|old| *old != entry) {
             let detail = format!(
                 "{} already has a different entry called `{}`",
                 file.path.display(),
@@ -100,12 +124,15 @@ fn write_servers<'a>(
             );
             return Err(Problem::invalid(detail, "Rename that entry, or replace it with --force."));
         }
-        editor.set(&keys, &entry)?;
-        if server.tools.restricts() || config.read_only || !config.hooks.is_empty() {
-            let problem =
-                Problem::invalid("its tool filters and hooks only apply behind the gateway", "");
-            output::report("warning", &problem.within(&server.name));
+        let is_guarded = server.tools.restricts() || config.read_only || !config.hooks.is_empty();
+        if is_guarded && !args.without_guards {
+            let problem = Problem::invalid(
+                "its tool filters and hooks only apply behind the gateway",
+                "Write it all the same with --without-guards.",
+            );
+            return Err(problem.within(&server.name));
         }
+        editor.set(&keys, &entry)?;
     }
-    Ok(config.enabled_servers().map(|server| server.name.as_str()).collect())
+    Ok(config.enabled_servers().map(|server| server.name.clone()).collect())
 }

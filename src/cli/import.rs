@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{ConfigEditor, Locations};
+use crate::config::{Config, ConfigEditor, Locations};
 use crate::editor;
 use crate::hosts::import::{Imported, Plan, Skipped, discover, stage};
 use crate::hosts::{HostFile, HostFormat};
@@ -27,32 +27,14 @@ pub struct Args {
 }
 
 pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
-    let config = context.config_to_edit()?;
-    let locations = &config.locations;
-    let mut plan = match &args.file {
-        Some(path) => {
-            let content = editor::read(path)?
-                .ok_or_else(|| Problem::file("read", path, "it does not exist"))?;
-            let mut plan = Plan::default();
-            plan.add_file(
-                &HostFile::identify(path, args.host.as_deref(), &content, locations)?,
-                &content,
-                locations,
-            );
-            plan
-        }
-        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, &config),
+    let (plan, config) = if args.dry_run {
+        let config = context.config_to_edit()?;
+        (import(args, &config, &mut ConfigEditor::new(&config)?)?, config)
+    } else {
+        let edited = context.edit_config(|config, editor| import(args, config, editor))?;
+        (edited.outcome, edited.after)
     };
-    args.level
-        .chosen()
-        .into_iter()
-        .for_each(|level| plan.servers.iter_mut().for_each(|it| it.level = level));
-    let mut editor = ConfigEditor::new(&config)?;
-    stage(&mut plan, &mut editor, locations)?;
-    if !args.dry_run {
-        editor.save()?;
-        context.after_edit();
-    }
+    let locations = &config.locations;
     context.output.show(&report(&plan), |_| {
         let conclusion = match (plan.servers.len(), args.dry_run) {
             (0, _) => "No servers were found to import.",
@@ -64,6 +46,28 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         format!("{}{conclusion}", describe(&plan, locations))
     });
     Ok(Verdict::Success)
+}
+
+fn import(args: &Args, config: &Config, editor: &mut ConfigEditor) -> Result<Plan> {
+    let locations = &config.locations;
+    let mut plan = match &args.file {
+        Some(path) => {
+            let content = editor::read(path)?
+                .ok_or_else(|| Problem::file("read", path, "it does not exist"))?;
+            let file = HostFile::identify(path, args.host.as_deref(), &content, locations)?;
+            let mut plan = Plan::default();
+            plan.add_file(&file, &content, locations);
+            plan
+        }
+        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, config),
+    };
+    if let Some(level) = args.level.chosen() {
+        for server in &mut plan.servers {
+            server.level = level;
+        }
+    }
+    stage(&mut plan, editor, locations)?;
+    Ok(plan)
 }
 
 pub fn report(plan: &Plan) -> Value {

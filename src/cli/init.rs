@@ -1,7 +1,7 @@
 //! `gateway init`: take over the servers that hosts have, prove them, and mount the gateway.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::json;
@@ -13,10 +13,11 @@ use super::{Context, Verdict, import, model, with_servers};
 use crate::config::{Config, ConfigEditor, Level, Locations};
 use crate::editor::Editor;
 use crate::embedding::ModelFiles;
-use crate::hosts::backup::Backup;
+use crate::hosts::backup::{Backup, Left};
 use crate::hosts::import::{Imported, Plan, discover, stage};
 use crate::hosts::{HostFile, Mount};
 use crate::problem::{Cause, Problem, Result};
+use crate::transaction::Transaction;
 
 /// A server that needs longer than this stays with its host for now.
 const PROOF_TIME: Duration = Duration::from_secs(45);
@@ -40,17 +41,8 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
     let config = context.config_to_edit()?;
     let locations = &config.locations;
-    let (mut plan, mut editor) = (discover(None, &config), ConfigEditor::new(&config)?);
-    plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
-    stage(&mut plan, &mut editor, locations)?;
-    let (files, mount) = (files_to_mount_in(&plan, locations)?, Mount::new(&config));
-    for file in &files {
-        // A trial that is not saved, so that a refusal comes before any change.
-        mount.write(file, &mut Editor::open(&file.path)?, false).map_err(|problem| Problem {
-            hint: "Rename or mend that entry, and run `gateway init` again.".into(),
-            ..problem
-        })?;
-    }
+    let mut editor = ConfigEditor::new(&config)?;
+    let (plan, files) = prepare(&config, &mut editor)?;
     let short = |path: &PathBuf| output::shorten_paths(&path.to_string_lossy(), locations);
 
     let mounts = files.iter().map(|file| {
@@ -83,11 +75,9 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         return Ok(Verdict::Failure);
     }
 
-    let outcome = take_over(context, editor, &plan, &files, Backup::new(locations)).await;
-    let (probes, staying) = outcome.map_err(|problem| Problem {
-        hint: problem.hint + " `gateway init --undo` puts everything back.",
-        ..problem
-    })?;
+    let (probes, staying) = prove(context, &editor, &plan).await?;
+    context.transact(|transaction| take_over(context, transaction, &plan, &staying))?;
+    let staying = Vec::from_iter(staying.iter().map(|&position| &plan.servers[position].name));
 
     let checks: Vec<_> = probes.iter().map(Check::of_probe).collect();
     let mut report = import::report(&plan);
@@ -111,16 +101,33 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     Ok(Verdict::Success)
 }
 
-/// Gives what became of each server, and the names of those that stay with their hosts.
-async fn take_over(
+/// Puts the hosts' servers into `editor`. Gives them, and the files to mount the gateway in.
+fn prepare(config: &Config, editor: &mut ConfigEditor) -> Result<(Plan, Vec<HostFile>)> {
+    let mut plan = discover(None, config);
+    plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
+    stage(&mut plan, editor, &config.locations)?;
+    let files = files_to_mount_in(&plan, &config.locations)?;
+    let mount = Mount::new(config);
+    for file in &files {
+        // A trial that is not saved, so that a refusal comes before any server is run.
+        mount.write(file, &mut Editor::open(&file.path)?, false).map_err(|problem| Problem {
+            hint: "Rename or mend that entry, and run `gateway init` again.".into(),
+            ..problem
+        })?;
+    }
+    Ok((plan, files))
+}
+
+/// Runs the servers from a config that is not yet written. Gives what became of each, and the
+/// positions in the plan of those that must stay with their hosts.
+async fn prove(
     context: &Context,
-    editor: ConfigEditor<'_>,
+    editor: &ConfigEditor<'_>,
     plan: &Plan,
-    files: &[HostFile],
-    mut backup: Backup,
-) -> Result<(Vec<Probe>, Vec<String>)> {
-    backup.around(editor.paths(), || editor.save())?;
-    let gateway = context.gateway()?;
+) -> Result<(Vec<Probe>, Vec<usize>)> {
+    let mut draft = Transaction::default();
+    editor.stage(&mut draft)?;
+    let gateway = Context::gateway_with(draft.preview(|| context.config_to_edit())?);
     let is_tried = |name: &str| plan.servers.iter().all(|it| it.name != name || !it.stays_in_host);
     let probes = with_servers(&gateway, async {
         Ok(probe_within(&gateway, PROOF_TIME, |it| is_tried(&it.name)).await)
@@ -142,25 +149,52 @@ async fn take_over(
         server.stays_in_host
             || (is_in_force(server) && (has_failed(server) || is_switched_off(server)))
     };
-    let (staying, moving): (Vec<_>, Vec<_>) =
-        plan.servers.iter().filter(|it| !it.origins.is_empty()).partition(|it| stays(it));
+    let mut staying = Vec::new();
+    for (position, server) in plan.servers.iter().enumerate() {
+        if !server.origins.is_empty() && stays(server) {
+            staying.push(position);
+        }
+    }
+    Ok((probes, staying))
+}
 
-    let mut editor = ConfigEditor::new(config)?;
-    staying.iter().try_for_each(|server| editor.switch(server.level, &server.name, false))?;
-    backup.around(editor.paths(), || editor.save())?;
-    let mount = Mount::new(&context.load_config()?);
-    for file in files {
-        let mut host_editor = Editor::open(&file.path)?;
-        let origins = moving
-            .iter()
-            .flat_map(|server| &server.origins)
-            .filter(|origin| origin.file.path == file.path);
+/// Plans again under the lock, since hosts and other commands went on during the proof.
+fn take_over(
+    context: &Context,
+    transaction: &mut Transaction,
+    proven: &Plan,
+    staying: &[usize],
+) -> Result<()> {
+    let config = context.config_to_edit()?;
+    let mut editor = ConfigEditor::new(&config)?;
+    let (plan, files) = prepare(&config, &mut editor)?;
+    if !plan.has_same_servers_as(proven) {
+        return Err(Problem::invalid(
+            "nothing was changed, since the editors' servers changed meanwhile",
+            "Run `gateway init` again.",
+        ));
+    }
+    let mut moving = Vec::new();
+    for (position, server) in plan.servers.iter().enumerate() {
+        if staying.contains(&position) {
+            editor.switch(server.level, &server.name, false)?;
+        } else {
+            moving.extend(&server.origins);
+        }
+    }
+    editor.stage(transaction)?;
+
+    let mount = Mount::new(&transaction.preview(|| context.config_to_edit())?);
+    for file in &files {
+        let mut host_editor = Editor::open_in(transaction, &file.path)?;
         // The gateway's entry goes in first, so that the list of servers is never empty.
         mount.write(file, &mut host_editor, false)?;
-        { origins }.try_for_each(|origin| host_editor.remove(&origin.keys))?;
-        backup.around(vec![file.path.clone()], || host_editor.save())?;
+        for origin in moving.iter().filter(|origin| origin.file.path == file.path) {
+            host_editor.remove(&origin.keys)?;
+        }
+        host_editor.stage(transaction)?;
     }
-    Ok((probes, staying.iter().map(|server| server.name.clone()).collect()))
+    Backup::stage(transaction, &config.locations)
 }
 
 /// Every file that has servers, or else the project's `.mcp.json`.
@@ -177,14 +211,38 @@ fn files_to_mount_in(plan: &Plan, locations: &Locations) -> Result<Vec<HostFile>
 
 fn undo(context: &Context) -> Result<Verdict> {
     let locations = Locations::find()?;
-    let backup = Backup::latest(&locations)?
-        .ok_or_else(|| Problem::invalid("there is no `init` to undo in this project", ""))?;
-    let restored: Vec<_> = backup.restore()?.iter().map(|path| path.to_string_lossy()).collect();
-    context.output.show(&json!({"restored": restored}), |_| {
-        let line = |path: &std::borrow::Cow<str>| {
-            format!("{} Restored {}\n", paint(GOOD, "✓"), output::shorten_paths(path, &locations))
-        };
-        restored.iter().map(line).collect()
+    let undone = context.transact(|transaction| {
+        let backup = Backup::latest(&locations)?
+            .ok_or_else(|| Problem::invalid("there is no `init` to undo in this project", ""))?;
+        let undone = backup.restore(transaction, &locations)?;
+        // A broken config must not stand in the way, and approves nothing.
+        if let Ok(config) = context.config_to_edit() {
+            config.vouch_for(transaction)?;
+        }
+        Ok(undone)
+    })?;
+    let short = |path: &Path| output::shorten_paths(&path.to_string_lossy(), &locations);
+    context.output.show(&undone, |undone| {
+        let warn = |text: String| output::hanging(&format!("{} ", paint(DOUBTFUL, "!")), &text);
+        let mut text = String::new();
+        for path in &undone.restored {
+            text += &format!("{} Restored {}\n", paint(GOOD, "✓"), short(path));
+        }
+        for Left { file, keys, .. } in &undone.left {
+            let file = short(file);
+            text += &warn(if keys.is_empty() {
+                format!(
+                    "{file} has its servers back. What `init` added there is not known, and stays."
+                )
+            } else {
+                let keys = output::inert(&keys.join("."));
+                format!("Restored {file}, except `{keys}`, which has been changed since.")
+            });
+        }
+        if let Some(path) = &undone.kept_backup {
+            text += &warn(format!("What is not back is in {}.", short(path)));
+        }
+        text
     });
-    Ok(Verdict::Success)
+    Ok(Verdict::failure_if(undone.kept_backup.is_some()))
 }

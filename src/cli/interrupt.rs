@@ -4,9 +4,10 @@ use std::sync::{Mutex, Once};
 
 use tokio::sync::oneshot;
 
-use crate::platform;
+use super::output;
 use crate::problem::{Cause, Problem, Result};
 use crate::sync::Lock;
+use crate::{platform, transaction};
 
 pub const EXIT_CODE: u8 = 130;
 
@@ -15,19 +16,24 @@ static STOP: Mutex<Option<oneshot::Sender<()>>> = Mutex::new(None);
 
 /// Drops `work` when the process is asked to end. At any other time, that ends the process.
 pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    static LISTENING: Once = Once::new();
     let (stop, stopped) = oneshot::channel();
     *STOP.locked() = Some(stop);
-    LISTENING.call_once(listen);
+    listen();
     tokio::select! {
         outcome = work => outcome,
         Ok(()) = stopped => Err(Problem::new(Cause::Stopped, "interrupted", "")),
     }
 }
 
+/// From now on, a request to end waits for a change to the user's files that is under way.
+pub fn listen() {
+    static LISTENING: Once = Once::new();
+    LISTENING.call_once(start_listener);
+}
+
 /// A signal that was caught once never gets its usual effect back, so this listens to the end. It
 /// has a thread of its own because the main one may be waiting at a prompt.
-fn listen() {
+fn start_listener() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build();
     let runtime = runtime.expect("the system can poll");
     let first = {
@@ -42,6 +48,10 @@ fn listen() {
                 platform::termination().await;
             }
         });
+        let has_committed = transaction::pause();
+        if *has_committed {
+            output::note("Interrupted, after the files were changed in full.");
+        }
         std::process::exit(EXIT_CODE.into());
     });
 }

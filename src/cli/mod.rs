@@ -35,9 +35,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use self::output::Output;
-use crate::config::{Config, Level, Overrides};
+use crate::config::{Config, ConfigEditor, Level, Locations, Overrides};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
+use crate::transaction::{self, Transaction};
 use crate::{built_in, hosts, journal, orchestrator};
 
 /// One lazy MCP server in place of all the others
@@ -143,6 +144,13 @@ struct Context {
     output: Output,
 }
 
+/// The config around an edit, and what the edit gave.
+struct Edited<T> {
+    before: Config,
+    after: Config,
+    outcome: T,
+}
+
 /// Which config file to write.
 #[derive(clap::Args)]
 #[group(multiple = false)]
@@ -205,7 +213,23 @@ enum Verdict {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let status = match Cli::try_parse() {
+        Ok(cli) => execute(cli),
+        Err(message) => {
+            let printed = message.print();
+            if !message.use_stderr() {
+                output::check(printed);
+            }
+            message.exit_code() as u8
+        }
+    };
+    let Some(problem) = output::failure() else { return status.into() };
+    output::report("error", &problem);
+    status.max(1).into()
+}
+
+/// Gives the exit status.
+fn execute(cli: Cli) -> u8 {
     // Other commands report problems themselves, so their logs would only repeat them.
     let default_level =
         if matches!(cli.command, Command::Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF };
@@ -221,17 +245,24 @@ pub fn main() -> ExitCode {
     // A read of a terminal cannot be interrupted, and must not be waited for.
     runtime.shutdown_background();
     match outcome {
-        Ok(Verdict::Success) => ExitCode::SUCCESS,
-        Ok(Verdict::Failure) => ExitCode::FAILURE,
-        Err(Problem { cause: Cause::Stopped, .. }) => ExitCode::from(interrupt::EXIT_CODE),
+        Ok(Verdict::Success) => 0,
+        Ok(Verdict::Failure) => 1,
+        Err(Problem { cause: Cause::Stopped, .. }) => interrupt::EXIT_CODE,
         Err(problem) => {
             output::report("error", &problem);
-            ExitCode::from(if problem.cause == Cause::Usage { 2 } else { 1 })
+            if problem.cause == Cause::Usage { 2 } else { 1 }
         }
     }
 }
 
 async fn run(command: Command, context: Context) -> Result<Verdict> {
+    if command.changes_files() {
+        interrupt::listen();
+    }
+    // Helpers belong to a command that has done this, and may be shut out of the state folder.
+    if !matches!(command, Command::Helper(_) | Command::Completions { .. }) {
+        transaction::recover(&Locations::find()?.state)?;
+    }
     match command {
         Command::Init(args) => Box::pin(init::run(&context, &args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(&context, &args)).await,
@@ -268,6 +299,26 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
     }
 }
 
+impl Command {
+    fn changes_files(&self) -> bool {
+        matches!(
+            self,
+            Self::Init(_)
+                | Self::Doctor(_)
+                | Self::ExportMcp(_)
+                | Self::Add(_)
+                | Self::Remove(_)
+                | Self::Enable(_)
+                | Self::Disable(_)
+                | Self::Import(_)
+                | Self::Trust(_)
+                | Self::Memory { .. }
+                | Self::Config(config::Command::Local)
+                | Self::Runs { command: Some(runs::Command::Apply { .. }) }
+        )
+    }
+}
+
 impl Context {
     fn load_config(&self) -> Result<Config> {
         Config::load(&self.overrides)
@@ -278,22 +329,51 @@ impl Context {
         Config::load(&Overrides { may_create: true, ..self.overrides.clone() })
     }
 
-    /// Does what `autoExport` asks for. Its failure is not the command's.
-    fn after_edit(&self) {
-        match self.load_config().and_then(|config| hosts::auto_export(&config)) {
-            Ok(files) => files.iter().for_each(|file| {
-                output::note(output::inert(&format!("Mounted the gateway in {}.", file.display())))
-            }),
-            Err(problem) => output::report("warning", &problem.within("autoExport")),
-        }
+    fn transact<T>(&self, stage: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        Transaction::run(&self.overrides.locations()?.state, stage)
+    }
+
+    /// Edits the config, and does what `autoExport` asks for, as one transaction. Gives the
+    /// config as it was and as it is.
+    fn edit_config<T>(
+        &self,
+        edit: impl FnOnce(&Config, &mut ConfigEditor) -> Result<T>,
+    ) -> Result<Edited<T>> {
+        let (edited, exported) = self.transact(|transaction| {
+            let before = self.config_to_edit()?;
+            let mut editor = ConfigEditor::new(&before)?;
+            let outcome = edit(&before, &mut editor)?;
+            editor.stage(transaction)?;
+            let after = transaction.preview(|| self.config_to_edit())?;
+            let exported = hosts::stage_auto_export(transaction, &after);
+            Ok((Edited { before, after, outcome }, exported))
+        })?;
+        report_export(exported);
+        Ok(edited)
     }
 
     fn gateway(&self) -> Result<Arc<Gateway>> {
-        let gateway = Gateway::new(self.load_config()?);
+        self.load_config().map(Self::gateway_with)
+    }
+
+    fn gateway_with(config: Config) -> Arc<Gateway> {
+        let gateway = Gateway::new(config);
         built_in::mount(&gateway, built_in::Inspector(Arc::downgrade(&gateway)).into());
         built_in::mount(&gateway, orchestrator::Server(Arc::downgrade(&gateway)).into());
         journal::keep(&gateway);
-        Ok(gateway)
+        gateway
+    }
+}
+
+fn report_export(outcome: Result<Vec<PathBuf>>) {
+    match outcome {
+        Ok(files) => {
+            for file in files {
+                output::note(output::inert(&format!("Mounted the gateway in {}.", file.display())));
+            }
+        }
+        // A host's broken file is no reason to refuse an edit of ours.
+        Err(problem) => output::report("warning", &problem.within("autoExport")),
     }
 }
 

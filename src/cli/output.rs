@@ -1,10 +1,9 @@
 //! Everything that is printed. Data goes to stdout and all else to stderr.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{MAIN_SEPARATOR, Path};
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -17,7 +16,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::Locations;
-use crate::problem::Problem;
+use crate::problem::{Cause, Problem};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -48,31 +47,43 @@ impl Output {
     }
 }
 
-/// Whether the reader of stdout has gone, as `head` does. That is no error.
-static IS_CLOSED: AtomicBool = AtomicBool::new(false);
+/// The first failure to write to stdout.
+static FAILURE: OnceLock<io::Error> = OnceLock::new();
+
+/// Notes how a write to stdout went.
+pub fn check(written: io::Result<()>) {
+    if let Err(error) = written.and_then(|()| io::stdout().flush()) {
+        let _ = FAILURE.set(error);
+    }
+}
+
+/// Why the output is incomplete. A reader that has gone, as `head` does, is no error.
+pub fn failure() -> Option<Problem> {
+    let error = FAILURE.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)?;
+    let hint = "Whatever else the command does was done. Send its output elsewhere.";
+    Some(Problem::new(Cause::System, format!("cannot write the output: {error}"), hint))
+}
 
 /// Colours are dropped unless stdout is a terminal that wants them.
 pub fn print(text: &str) {
-    if !text.is_empty()
-        && writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n')).is_err()
-    {
-        IS_CLOSED.store(true, Relaxed);
+    if !text.is_empty() {
+        check(writeln!(anstream::stdout().lock(), "{}", text.trim_end_matches('\n')));
     }
 }
 
 pub fn is_read() -> bool {
-    !IS_CLOSED.load(Relaxed)
+    FAILURE.get().is_none()
 }
 
 pub fn clear_screen() {
-    let _ = write!(std::io::stdout(), "\x1b[H\x1b[2J");
+    check(write!(io::stdout(), "\x1b[H\x1b[2J"));
 }
 
 /// Prints data exactly when it is piped, and harmlessly on a terminal.
 pub fn print_verbatim(text: &str) {
-    let mut stdout = std::io::stdout().lock();
+    let mut stdout = io::stdout().lock();
     let harmless = stdout.is_terminal().then(|| inert(text));
-    let _ = writeln!(stdout, "{}", harmless.as_deref().unwrap_or(text).trim_end_matches('\n'));
+    check(writeln!(stdout, "{}", harmless.as_deref().unwrap_or(text).trim_end_matches('\n')));
 }
 
 pub fn note(text: impl Display) {
@@ -82,7 +93,7 @@ pub fn note(text: impl Display) {
 /// `None` at the end of input.
 pub fn prompt(question: &str) -> Option<String> {
     anstream::eprint!("{} ", hanging("", question).trim_end());
-    std::io::stdin().lines().next()?.ok()
+    io::stdin().lines().next()?.ok()
 }
 
 pub fn confirm(question: &str) -> bool {
@@ -167,7 +178,7 @@ fn cut(line: &str, width: usize) -> String {
 
 /// Styled text for what writes to stderr by itself.
 pub fn for_stderr(text: &str) -> String {
-    match anstream::AutoStream::choice(&std::io::stderr()) {
+    match anstream::AutoStream::choice(&io::stderr()) {
         anstream::ColorChoice::Never => anstream::adapter::strip_str(text).to_string(),
         _ => text.into(),
     }
@@ -206,7 +217,7 @@ fn wrap(lead: &str, text: &str, width: usize) -> String {
 
 /// Lines are never broken for a pipe, so that they can be searched.
 pub fn width() -> usize {
-    static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| std::io::stdout().is_terminal());
+    static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
     if *IS_TERMINAL { textwrap::termwidth() } else { PIPE_WIDTH }
 }
 
@@ -281,10 +292,8 @@ impl Drop for Progress {
 
 /// Only the gateway's own events are logged: libraries would log URLs and tokens.
 pub fn start_logging(level: LevelFilter) {
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .without_time();
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).without_time();
     tracing_subscriber::registry()
         .with(format)
         .with(Targets::new().with_target("gateway", level))

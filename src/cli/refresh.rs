@@ -34,7 +34,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
 
     let indexed = model::index(&gateway).await?;
-    context.after_edit();
+    super::report_export(crate::hosts::auto_export(&config));
     let servers = probes.iter().map(|probe| match &probe.outcome {
         Ok(schemas) => json!({"name": probe.server.name, "state": "ready", "tools": schemas.items(ListKind::Tools).len()}),
         Err(problem) => json!({"name": probe.server.name, "state": "failed", "problem": problem}),

@@ -1,12 +1,13 @@
 //! `gateway remove`, `gateway enable` and `gateway disable`
 
-use serde_json::json;
+use indexmap::IndexSet;
+use serde_json::{Value, json};
 
-use super::output::{self, BOLD, GOOD, paint};
-use super::{Context, LevelChoice, Verdict};
-use crate::config::{BUILT_IN, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
+use super::output::{self, BOLD, DIM, GOOD, paint};
+use super::{Context, Edited, LevelChoice, Verdict};
+use crate::config::{BUILT_IN, Config, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
 use crate::data::SERVERS;
-use crate::problem::{Problem, Result};
+use crate::problem::{Cause, Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,64 +26,111 @@ pub enum Action {
 }
 
 pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
-    let config = context.config_to_edit()?;
-    let (mut editor, mut changed) = (ConfigEditor::new(&config)?, Vec::new());
-    // Listing any server ends the starter set, so the rest of it has to be listed too.
-    for starter in config.servers.iter().filter(|_| config.is_starter_set) {
-        editor.switch(args.level.or_default(&config), &starter.name, true)?;
-    }
-    for name in &args.servers {
-        if action == Action::Remove
-            || !(SERVERS.contains_key(name.as_str())
-                || [BUILT_IN, ORCHESTRATOR].contains(&name.as_str()))
-        {
-            config.server(name)?;
-        }
-        let mut holders = Vec::new();
-        for level in [Level::Local, Level::Project, Level::User]
-            .into_iter()
-            .filter(|it| args.level.chosen().is_none_or(|chosen| chosen == *it))
-        {
-            let Some(entry) = editor.entries(level)?.remove(name) else { continue };
-            holders.push(level);
-            if action == Action::Remove {
-                editor.remove(level, name)?;
-            }
-            // Below an entry that says what to run, the same name is another server.
-            if action != Action::Remove || entry.as_object().is_some_and(says_what_to_run) {
-                break;
-            }
-        }
-        if action != Action::Remove {
-            holders.resize(1, args.level.or_default(&config));
-            editor.switch(holders[0], name, action == Action::Enable)?;
-        } else if holders.is_empty() {
-            return Err(Problem::invalid(
-                format!("`{name}` is not in that file"),
-                "`gateway config show` says where it is.",
-            ));
-        }
-        let files = holders.iter().map(|level| level.file(&config.locations));
-        changed.extend(files.map(|file| (name, file.to_string_lossy().into_owned())));
-    }
-    editor.save()?;
-    context.after_edit();
-    let report: Vec<_> =
-        changed.iter().map(|(name, file)| json!({"name": name, "file": file})).collect();
+    let Edited { after: config, outcome: changed, .. } =
+        context.edit_config(|config, editor| edit(action, args, config, editor))?;
+    let file_of = |level: Level| level.file(&config.locations).to_string_lossy().into_owned();
+    let report: Vec<_> = changed
+        .iter()
+        .map(|&(name, level)| json!({"name": name, "file": file_of(level)}))
+        .collect();
     context.output.show(&report, |_| {
-        let line = |(name, file): &(&String, String)| {
-            let (place, file) = (
-                if action == Action::Remove { "from" } else { "in" },
-                output::shorten_paths(file, &config.locations),
-            );
-            format!(
-                "{} {action:?}d {} {place} {}.\n",
+        let place = if action == Action::Remove { "from" } else { "in" };
+        let mut text = String::new();
+        for &(name, level) in &changed {
+            let file = output::shorten_paths(&file_of(level), &config.locations);
+            text += &format!(
+                "{} {action:?}d {} {place} {file}.\n",
                 paint(GOOD, "✓"),
-                paint(BOLD, name),
-                output::inert(&file)
-            )
-        };
-        changed.iter().map(line).collect()
+                paint(BOLD, name)
+            );
+        }
+        for name in &args.servers {
+            if action == Action::Remove && config.server(name).is_ok() {
+                let note = format!("Another file has `{name}` too, and that entry stays.");
+                text += &format!("  {}\n", paint(DIM, &note));
+            }
+        }
+        text
     });
     Ok(Verdict::Success)
+}
+
+/// Gives each entry that it changes.
+fn edit<'a>(
+    action: Action,
+    args: &'a Args,
+    config: &Config,
+    editor: &mut ConfigEditor,
+) -> Result<Vec<(&'a str, Level)>> {
+    let usual_level = args.level.or_default(config);
+    // Listing any server ends the starter set, so the rest of it has to be listed too.
+    if config.is_starter_set {
+        for starter in &config.servers {
+            editor.switch(usual_level, &starter.name, true)?;
+        }
+    }
+    let mut changed = Vec::new();
+    // A name that is given twice must not reach the entry below the first.
+    for name in IndexSet::<_>::from_iter(args.servers.iter().map(String::as_str)) {
+        let is_known = SERVERS.contains_key(name) || [BUILT_IN, ORCHESTRATOR].contains(&name);
+        if action == Action::Remove || !is_known {
+            config.server(name)?;
+        }
+        let holders = holders_of(name, args.level.chosen(), editor)?;
+        if action == Action::Remove {
+            for level in levels_to_remove_from(name, &holders)? {
+                editor.remove(level, name)?;
+                changed.push((name, level));
+            }
+        } else {
+            let level = holders.first().map_or(usual_level, |(level, _)| *level);
+            editor.switch(level, name, action == Action::Enable)?;
+            changed.push((name, level));
+        }
+    }
+    Ok(changed)
+}
+
+/// The entries that make up a server, highest first.
+fn holders_of(
+    name: &str,
+    chosen: Option<Level>,
+    editor: &mut ConfigEditor,
+) -> Result<Vec<(Level, Value)>> {
+    let mut holders = Vec::new();
+    for level in chosen.map_or_else(|| editor.levels(), |level| vec![level]) {
+        let Some(entry) = editor.entries(level)?.remove(name) else { continue };
+        let is_whole = entry.as_object().is_some_and(says_what_to_run);
+        holders.push((level, entry));
+        // Below an entry that says what to run, the same name is another server.
+        if is_whole {
+            break;
+        }
+    }
+    Ok(holders)
+}
+
+/// The user's own file serves every project, so one project's `remove` reaches it only when
+/// nothing else can be meant.
+fn levels_to_remove_from(name: &str, holders: &[(Level, Value)]) -> Result<Vec<Level>> {
+    let levels = Vec::from_iter(holders.iter().map(|(level, _)| *level));
+    match holders {
+        [] => Err(Problem::invalid(
+            format!("`{name}` is not in that file"),
+            "`gateway config show` says where it is.",
+        )),
+        [(top, entry), .., (Level::User, _)] => {
+            if *entry == json!({"enabled": true}) {
+                // This is what `add` writes, and it guards nothing.
+                return Ok(vec![*top]);
+            }
+            let option = if *top == Level::Local { "--local" } else { "--project" };
+            Err(Problem::new(
+                Cause::Usage,
+                format!("`{name}` is in your own config, and this project adjusts it"),
+                format!("Use --user to remove the server, or {option} to remove the adjustment."),
+            ))
+        }
+        _ => Ok(levels),
+    }
 }

@@ -1,6 +1,6 @@
 //! Changing the gateway's own config files, for the commands that do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use heck::ToShoutySnakeCase;
@@ -10,12 +10,34 @@ use wildmatch::WildMatch;
 
 use super::environment::read_env_file;
 use super::layers::says_what_to_run;
-use super::locations::PROJECT_FOLDER;
 use super::trust::Trust;
-use super::{Config, Locations, Overrides, Role, secrets};
+use super::{Config, Locations, privacy, secrets};
 use crate::editor::Editor;
 use crate::files;
 use crate::problem::{Problem, Result};
+use crate::transaction::{Access, Transaction};
+
+/// The keys that say what an entry runs or reaches, and what that is given. All others are about
+/// the server's place in the gateway, such as its guards.
+const LAUNCH_KEYS: [&str; 17] = [
+    "enabled",
+    "disabled",
+    "type",
+    "command",
+    "args",
+    "env",
+    "envFile",
+    "inheritEnv",
+    "cwd",
+    "registry",
+    "launcher",
+    "pythonPath",
+    "url",
+    "headers",
+    "oauth",
+    "caFile",
+    "protocol",
+];
 
 /// Which config file, lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -29,7 +51,7 @@ pub enum Level {
 pub struct ConfigEditor<'a> {
     config: &'a Config,
     files: BTreeMap<PathBuf, Editor>,
-    /// The entries that were written whole or were already approved, and so are trusted.
+    /// The entries that were written whole, removed or already approved, and so are trusted.
     vouched: Vec<(PathBuf, String)>,
     /// The user's `.env` as it is, and what is to be added to it.
     variables: BTreeMap<String, String>,
@@ -59,6 +81,14 @@ impl<'a> ConfigEditor<'a> {
         })
     }
 
+    /// One level for each file that can be edited, highest first.
+    pub fn levels(&self) -> Vec<Level> {
+        let mut levels = vec![Level::User, Level::Project, Level::Local];
+        levels.dedup_by_key(|level| level.file(&self.config.locations));
+        levels.reverse();
+        levels
+    }
+
     /// The entries that one file has.
     pub fn entries(&mut self, level: Level) -> Result<Map<String, Value>> {
         let (editor, key) = self.open(level)?;
@@ -68,6 +98,8 @@ impl<'a> ConfigEditor<'a> {
     /// Replaces the secrets that are written out in an entry with variables, which go to the
     /// user's `.env`. Gives their names.
     pub fn move_secrets(&mut self, server: &str, entry: &mut Map<String, Value>) -> Vec<String> {
+        let others = self.config.servers.iter().filter(|other| other.name != server);
+        let taken: BTreeSet<_> = others.flat_map(|other| &other.variable_names).collect();
         let mut names = Vec::new();
         secrets::replace_in(entry, |label, secret| {
             // The prefix keeps a variable of the user's shell from quietly standing in for it.
@@ -77,7 +109,11 @@ impl<'a> ConfigEditor<'a> {
             let candidates =
                 std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
             let name = { candidates }
-                .find(|name| self.variables.get(name).is_none_or(|it| it == secret))
+                .find(|name| match self.variables.get(name) {
+                    Some(value) => value == secret,
+                    // Another server may be waiting for the user to set it.
+                    None => !taken.contains(name),
+                })
                 .expect("numbers do not run out");
             if self.variables.insert(name.clone(), secret.into()).is_none() {
                 self.new_variables.push((name.clone(), secret.into()));
@@ -92,6 +128,54 @@ impl<'a> ConfigEditor<'a> {
         self.put_all(level, Map::from_iter([(name.into(), entry.into())]))
     }
 
+    /// Changes what an entry runs, and keeps its other keys. Gives the names of those.
+    pub fn replace(
+        &mut self,
+        level: Level,
+        name: &str,
+        mut entry: Map<String, Value>,
+    ) -> Result<Vec<String>> {
+        let Some(Value::Object(old)) = self.entry(level, name)? else {
+            return self.put(level, name, entry).map(|()| Vec::new());
+        };
+        // What somebody else wrote there is not approved by being kept.
+        let is_approved = self.is_approved(level, name);
+        let mut kept = Vec::new();
+        for (key, value) in old {
+            if LAUNCH_KEYS.iter().any(|it| is_spelling_of(it, &key)) {
+                continue;
+            }
+            let spelled = entry.keys().find(|it| is_spelling_of(it, &key)).cloned();
+            let new = spelled.and_then(|it| entry.shift_remove(&it));
+            let merged = match (value, new) {
+                (Value::Array(mut denied), Some(Value::Array(mut more)))
+                    if is_spelling_of("denyTools", &key) =>
+                {
+                    more.retain(|tool| !denied.contains(tool));
+                    denied.extend(more);
+                    denied.into()
+                }
+                (old, new) if is_spelling_of("allowTools", &key) => {
+                    allowed_by_both(Some(&old), new.as_ref()).unwrap_or(old)
+                }
+                (old, None) => old,
+                (_, Some(new)) => {
+                    entry.insert(key, new);
+                    continue;
+                }
+            };
+            entry.insert(key.clone(), merged);
+            kept.push(key);
+        }
+        if is_approved || kept.is_empty() {
+            self.put(level, name, entry)?;
+        } else {
+            let (editor, key) = self.open(level)?;
+            editor.set(&[&key, name], &entry.into())?;
+        }
+        Ok(kept)
+    }
+
     pub fn put_all(&mut self, level: Level, entries: Map<String, Value>) -> Result<()> {
         let path = level.file(&self.config.locations);
         let (editor, key) = self.open(level)?;
@@ -102,7 +186,9 @@ impl<'a> ConfigEditor<'a> {
 
     pub fn remove(&mut self, level: Level, name: &str) -> Result<()> {
         let (editor, key) = self.open(level)?;
-        editor.remove(&[&key, name])
+        editor.remove(&[&key, name])?;
+        self.vouched.push((level.file(&self.config.locations), name.into()));
+        Ok(())
     }
 
     pub fn switch(&mut self, level: Level, name: &str, is_on: bool) -> Result<()> {
@@ -145,12 +231,14 @@ impl<'a> ConfigEditor<'a> {
             return self.put(level, name, Map::from_iter([(key.into(), value)]));
         }
         editor.set(&[&servers, name, key], &value)?;
-        let path = level.file(&self.config.locations);
-        let file = self.config.files.iter().filter(|file| file.path == path);
-        if file.flat_map(|file| &file.approved).any(|it| it.subject == format!("server {name}")) {
-            self.vouched.push((path, name.into()));
+        if self.is_approved(level, name) {
+            self.vouched.push((level.file(&self.config.locations), name.into()));
         }
         Ok(())
+    }
+
+    fn is_approved(&self, level: Level, name: &str) -> bool {
+        self.config.has_approved(&level.file(&self.config.locations), name)
     }
 
     /// Makes sure that a file exists.
@@ -162,42 +250,25 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    /// Every file that [`Self::save`] may write, but for the user's `.env`.
-    pub fn paths(&self) -> Vec<PathBuf> {
-        self.files.keys().cloned().chain([ignore_file(&self.config.locations.project)]).collect()
-    }
-
-    pub fn save(self) -> Result<()> {
+    pub fn stage(&self, transaction: &mut Transaction) -> Result<()> {
         let locations = &self.config.locations;
         if !self.new_variables.is_empty() {
             let path = locations.user_env();
-            let lines = dotenv::render(self.new_variables)
+            let lines = dotenv::render(self.new_variables.clone())
                 .map_err(|error| Problem::file("write", &path, error))?;
-            append_lines(&path, &lines)?;
-            files::make_private(&path)?;
+            append_lines(transaction, &path, &lines, Access::Private)?;
         }
-        self.files.values().try_for_each(Editor::save)?;
-        if self.files.get(&Level::Local.file(locations)).is_some_and(Editor::is_changed)
-            && locations.explicit.is_none()
-        {
-            ignore_local_config(&locations.project)?;
-        }
-        let saved = Config::load(&Overrides {
-            config: locations.explicit.clone(),
-            may_create: true,
-            ..Overrides::default()
-        })?;
-        for file in
-            saved.files.iter().filter(|file| matches!(file.role, Role::Project | Role::Local))
-        {
-            let is_vouched = |subject: &str| {
-                self.vouched
-                    .iter()
-                    .any(|(path, name)| *path == file.path && subject == format!("server {name}"))
-            };
-            let vouched: Vec<_> =
-                file.unapproved.iter().filter(|claim| is_vouched(&claim.subject)).collect();
-            Trust::approve_parts(locations, &file.path, &vouched)?;
+        let [_, local] = Locations::project_files(&locations.project);
+        for (path, editor) in self.files.iter().filter(|(_, editor)| editor.is_changed()) {
+            if *path == local {
+                privacy::ignore_local_config(transaction, &locations.project)?;
+            }
+            editor.stage(transaction)?;
+            let vouched = self.vouched.iter().filter(|(file, _)| file == path);
+            let names = Vec::from_iter(vouched.map(|(_, name)| name.as_str()));
+            if self.config.needs_approval(path) && !names.is_empty() {
+                Trust::vouch(transaction, self.config, path, &editor.text(), &names)?;
+            }
         }
         Ok(())
     }
@@ -214,12 +285,48 @@ impl<'a> ConfigEditor<'a> {
             self.files.insert(path.clone(), Editor::open(&path)?);
         }
         let editor = self.files.get_mut(&path).expect("it has just been opened");
-        let mut keys = editor.value().as_object().into_iter().flat_map(Map::keys);
-        let key = keys
-            .find(|key| key.replace(['_', '-'], "").eq_ignore_ascii_case("mcpServers"))
-            .cloned();
-        Ok((editor, key.unwrap_or_else(|| "mcpServers".into())))
+        let key = servers_key(editor.value());
+        Ok((editor, key))
     }
+}
+
+impl Config {
+    /// Whether an entry of a file is in force as it stands.
+    fn has_approved(&self, file: &Path, server: &str) -> bool {
+        let subject = format!("server {server}");
+        let mut claims = self.files.iter().filter(|it| it.path == file).flat_map(|it| &it.approved);
+        !self.needs_approval(file) || claims.any(|claim| claim.subject == subject)
+    }
+
+    fn needs_approval(&self, file: &Path) -> bool {
+        self.locations.explicit.is_none() && file != self.locations.user_config()
+    }
+
+    /// Approves what `transaction` does to the approved entries of the project's files.
+    pub fn vouch_for(&self, transaction: &mut Transaction) -> Result<()> {
+        for path in Locations::project_files(&self.locations.project) {
+            if !self.needs_approval(&path) || !transaction.paths().contains(&path) {
+                continue;
+            }
+            let (old, new) = (Editor::open(&path)?, Editor::open_in(transaction, &path)?);
+            let entries = old.value()[servers_key(old.value())].as_object();
+            let mut names = Vec::from_iter(entries.into_iter().flat_map(Map::keys).map(|it| &**it));
+            names.retain(|name| self.has_approved(&path, name));
+            Trust::vouch(transaction, self, &path, &new.text(), &names)?;
+        }
+        Ok(())
+    }
+}
+
+/// A file's own spelling of `mcpServers`.
+fn servers_key(file: &Value) -> String {
+    let mut keys = file.as_object().into_iter().flat_map(Map::keys);
+    keys.find(|key| is_spelling_of("mcpServers", key)).cloned().unwrap_or("mcpServers".into())
+}
+
+fn is_spelling_of(one: &str, other: &str) -> bool {
+    let letters = |key: &str| key.replace(['_', '-', ' '], "").to_lowercase();
+    letters(one) == letters(other)
 }
 
 /// The `allowTools` that admits only what both do.
@@ -238,35 +345,14 @@ pub fn allowed_by_both(one: Option<&Value>, other: Option<&Value>) -> Option<Val
     Some(both.copied().collect::<IndexSet<_>>().into_iter().collect())
 }
 
-pub fn is_local_config_ignored(project: &Path) -> bool {
-    let has_it = |file: PathBuf| {
-        files::read_text(&file)
-            .ok()
-            .flatten()
-            .is_some_and(|text| text.contains("config.local.json"))
-    };
-    has_it(ignore_file(project)) || has_it(project.join(".gitignore"))
-}
-
-pub fn ignore_local_config(project: &Path) -> Result<()> {
-    if is_local_config_ignored(project) {
-        Ok(())
-    } else {
-        append_lines(&ignore_file(project), "config.local.json")
-    }
-}
-
-fn append_lines(path: &Path, lines: &str) -> Result<()> {
-    let old = files::read_text(path)?.unwrap_or_default();
-    let joint = if old.is_empty() || old.ends_with('\n') { "" } else { "\n" };
-    let write = if path.ends_with(".env") && old.is_empty() {
-        files::write_private
-    } else {
-        files::replace
-    };
-    write(path, format!("{old}{joint}{}\n", lines.trim_end()).as_bytes())
-}
-
-fn ignore_file(project: &Path) -> PathBuf {
-    project.join(PROJECT_FOLDER).join(".gitignore")
+pub(super) fn append_lines(
+    transaction: &mut Transaction,
+    path: &Path,
+    lines: &str,
+    access: Access,
+) -> Result<()> {
+    let old = transaction.preview(|| files::read_text(path))?.unwrap_or_default();
+    let ending = if old.contains("\r\n") { "\r\n" } else { "\n" };
+    let joint = if old.is_empty() || old.ends_with('\n') { "" } else { ending };
+    transaction.write(path, format!("{old}{joint}{}{ending}", lines.trim_end()), access)
 }

@@ -249,7 +249,7 @@ impl Merger {
         self.layers.lists_servers |= document.servers.is_some();
         self.layers.warnings.extend(document.warnings);
         for (name, mut written) in document.servers.unwrap_or_default() {
-            let env_file = self.env_file_text(&written, base);
+            let env_file = env_file_text(&self.layers.variables, &written, base);
             let claim = || Claim::server(&name, &written.fields, env_file.as_deref());
             if needs_trust && !file.admits(&self.trust, claim()) {
                 let has_lower = self.layers.entries.contains_key(&name)
@@ -271,12 +271,11 @@ impl Merger {
         self.layers.files.push(file);
         Ok(())
     }
+}
 
-    fn env_file_text(&self, written: &Written, base: &Path) -> Option<String> {
-        let path =
-            self.layers.variables.expander(base).expand(written.fields.get("envFile")?.as_str()?);
-        files::read_text(&base.join(path.ok()?)).ok()?
-    }
+pub fn env_file_text(variables: &Variables, written: &Written, base: &Path) -> Option<String> {
+    let path = variables.expander(base).expand(written.fields.get("envFile")?.as_str()?);
+    files::read_text(&base.join(path.ok()?)).ok()?
 }
 
 impl Role {

@@ -11,6 +11,7 @@ mod launch;
 mod layers;
 mod locations;
 pub mod orchestration;
+pub mod privacy;
 mod profile;
 mod provider;
 mod registry;

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::definitions::{Definition, Kind, split_front_matter};
-use super::layers::says_what_to_run;
+use super::document::Document;
+use super::layers::{env_file_text, says_what_to_run};
 use super::locations::PROJECT_FOLDER;
-use super::{FileInForce, Locations, secrets};
+use super::{Config, FileInForce, Locations, secrets};
 use crate::files;
 use crate::problem::{Problem, Result};
+use crate::transaction::{Access, Transaction};
 
 const FORMAT_VERSION: u32 = 1;
 const SETTINGS: &str = "settings";
@@ -145,14 +147,30 @@ impl Trust {
         })
     }
 
-    /// Approves some parts of a file, and leaves the rest as it stands.
-    pub(super) fn approve_parts(
-        locations: &Locations,
+    /// The user's own command is changing these entries of a project's file to what `new_text`
+    /// says. They are approved as they will be, and one that is absent is approved as removed.
+    pub fn vouch(
+        transaction: &mut Transaction,
+        config: &Config,
         file: &Path,
-        claims: &[&Claim],
+        new_text: &str,
+        servers: &[&str],
     ) -> Result<()> {
-        let claims = claims.iter().map(|claim| (claim.subject.clone(), claim.fingerprint.clone()));
-        Self::update(locations, |trust| trust.files.entry(file.into()).or_default().extend(claims))
+        let document = Document::parse(file, new_text.trim_start_matches('\u{feff}'))?;
+        let entries = document.servers.unwrap_or_default();
+        let base = file.ancestors().nth(2).unwrap_or(file);
+        Self::stage(transaction, &config.locations, |trust| {
+            let claims = trust.files.entry(file.into()).or_default();
+            for &name in servers {
+                let Some(written) = entries.get(name) else {
+                    claims.remove(&format!("server {name}"));
+                    continue;
+                };
+                let env_file = env_file_text(&config.variables, written, base);
+                let claim = Claim::server(name, &written.fields, env_file.as_deref());
+                claims.insert(claim.subject, claim.fingerprint);
+            }
+        })
     }
 
     pub fn revoke(locations: &Locations) -> Result<()> {
@@ -164,12 +182,22 @@ impl Trust {
     }
 
     fn update(locations: &Locations, change: impl FnOnce(&mut Self)) -> Result<()> {
+        Transaction::run(&locations.state, |transaction| {
+            Self::stage(transaction, locations, change)
+        })
+    }
+
+    fn stage(
+        transaction: &mut Transaction,
+        locations: &Locations,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<()> {
         let path = Self::path(locations);
-        let _lock = files::lock(&path)?;
-        let mut trust = Self::load(locations)?;
+        let mut trust = transaction.preview(|| Self::load(locations))?;
         change(&mut trust);
         let bytes = serde_json::to_vec_pretty(&trust);
-        files::write_private(&path, &bytes.map_err(|error| Problem::file("write", &path, error))?)
+        let bytes = bytes.map_err(|error| Problem::file("write", &path, error))?;
+        transaction.write(&path, bytes, Access::Private)
     }
 
     pub(super) fn path(locations: &Locations) -> PathBuf {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::files;
 use crate::problem::{Problem, Result};
+use crate::transaction::{Access, Transaction};
 
 const BOM: &str = "\u{feff}";
 
@@ -84,6 +85,11 @@ impl Editor {
         Self::new(path, files::read_utf8(path)?)
     }
 
+    /// Opens a file as `transaction` is to leave it. Two hosts' files may be links to one.
+    pub fn open_in(transaction: &mut Transaction, path: &Path) -> Result<Self> {
+        Self::new(path, transaction.read(path)?)
+    }
+
     pub fn new(path: &Path, original: Option<String>) -> Result<Self> {
         let (syntax, text) = (
             Syntax::of(path),
@@ -124,18 +130,14 @@ impl Editor {
     }
 
     /// Refuses if the file has changed since it was read, as an editor that is running may do.
-    pub fn save(&self) -> Result<()> {
+    pub fn stage(&self, transaction: &mut Transaction) -> Result<()> {
         if !self.is_changed() {
             return Ok(());
-        } else if files::read(&self.path)?.as_deref()
-            != self.original.as_ref().map(String::as_bytes)
-        {
-            return Err(Problem::invalid(
-                format!("{} changed meanwhile", self.path.display()),
-                "Run the command again.",
-            ));
         }
-        files::replace(&self.path, self.text().as_bytes())
+        if transaction.read(&self.path)? != self.original {
+            return Err(Problem::changed(&self.path));
+        }
+        transaction.write(&self.path, self.text(), Access::Usual)
     }
 
     fn change_one(&mut self, keys: &[impl AsRef<str>], value: Option<&Value>) -> Result<()> {

@@ -119,6 +119,11 @@ impl Plan {
         }
     }
 
+    /// Whether both take the same entries from the same places.
+    pub fn has_same_servers_as(&self, other: &Self) -> bool {
+        self.servers.iter().map(Imported::identity).eq(other.servers.iter().map(Imported::identity))
+    }
+
     /// The servers as they would be served here, with all levels merged.
     pub fn merged(&self) -> Map<String, Value> {
         let mut by_level: Vec<_> = self.servers.iter().collect();
@@ -254,6 +259,11 @@ impl Plan {
 }
 
 impl Imported {
+    fn identity(&self) -> impl PartialEq {
+        let places = Vec::from_iter(self.origins.iter().map(|it| (&it.file.path, &it.keys)));
+        (&self.name, self.level, &self.entry, places)
+    }
+
     /// Numbers its name until that is free.
     pub fn rename_until(&mut self, is_free: impl Fn(&str) -> bool) {
         let candidates = std::iter::once(self.name.clone())

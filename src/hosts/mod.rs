@@ -11,4 +11,4 @@ mod permissions;
 
 pub use export::export_server;
 pub use format::{HOSTS, HostFile, HostFormat};
-pub use mount::{ENTRY_NAME, Mount, Mounting, auto_export};
+pub use mount::{ENTRY_NAME, Mount, Mounting, auto_export, stage_auto_export};

@@ -9,8 +9,9 @@ use super::format::Forwarding;
 use super::{HostFile, entry, export};
 use crate::config::{AutoExport, Config, Level, Locations};
 use crate::editor::Editor;
-use crate::platform;
 use crate::problem::{Problem, Result};
+use crate::transaction::Transaction;
+use crate::{files, platform};
 
 pub const ENTRY_NAME: &str = "gateway";
 
@@ -212,13 +213,20 @@ impl Mount {
 
 /// Does what `autoExport` asks for, and gives the files that it changed.
 pub fn auto_export(config: &Config) -> Result<Vec<PathBuf>> {
+    let mut transaction = Transaction::default();
+    let changed = stage_auto_export(&mut transaction, config)?;
+    transaction.commit(&config.locations.state).map(|()| changed)
+}
+
+/// The same, as part of a larger change.
+pub fn stage_auto_export(transaction: &mut Transaction, config: &Config) -> Result<Vec<PathBuf>> {
     let locations = &config.locations;
     // Desktop programs start the gateway in the home folder or the root, which are no projects.
     if config.auto_export == AutoExport::Off || locations.user_home.starts_with(&locations.project)
     {
         return Ok(Vec::new());
     }
-    let (mount, usual, mut changed) =
+    let (mount, usual, mut due) =
         (Mount::new(config), HostFile::usual(None, None, locations)?, Vec::new());
     let others = HostFile::all(locations)
         .into_iter()
@@ -238,11 +246,15 @@ pub fn auto_export(config: &Config) -> Result<Vec<PathBuf>> {
             let kept =
                 Mount::command_in(&file, &editor).map(|_| mount.keeping_config_of(&file, &editor));
             kept.as_ref().unwrap_or(&mount).write(&file, &mut editor, false)?;
-            editor.save()?;
-            changed.push(file.path);
+            due.push(editor);
         }
     }
-    Ok(changed)
+    let mut real_paths = BTreeSet::new();
+    due.retain(|editor| real_paths.insert(files::real_path(&editor.path)));
+    for editor in &due {
+        editor.stage(transaction)?;
+    }
+    Ok(due.into_iter().map(|editor| editor.path).collect())
 }
 
 fn own_entry(file: &HostFile, editor: &Editor, keys: &[String]) -> Option<Map<String, Value>> {

@@ -172,7 +172,7 @@ impl Runs {
     }
 
     /// `is_forced` takes whatever work a stopped run has.
-    pub async fn apply(&self, config: &Config, id: &str, is_forced: bool) -> Result<()> {
+    pub async fn apply(&self, id: &str, is_forced: bool) -> Result<()> {
         let (_turn, mut run) = self.take(id).await?;
         let is_stopped = !matches!(run.state, State::Running | State::Applied);
         let was_ready =
@@ -187,9 +187,7 @@ impl Runs {
                 (format!("unverified: the run had not finished ({})", run.state), None);
         }
         apply::apply(&mut run, &self.store).await?;
-        self.put_away(&mut run).await?;
-        apply::consolidate(&mut run, config).await;
-        self.store.save(&run)
+        self.put_away(&mut run).await
     }
 
     /// Forgets a stopped run, and removes its worktrees and whichever of its branches are as it left them.

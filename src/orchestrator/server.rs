@@ -161,7 +161,7 @@ impl Server {
         match tool {
             "reply" => runs.reply(&config, &id, reply).await?,
             "cancel" => runs.cancel(&id).await?,
-            "apply" => runs.apply(&config, &id, false).await?,
+            "apply" => runs.apply(&id, false).await?,
             _ => {
                 let seconds = wait.unwrap_or(if view.is_some() { 0.0 } else { LONGEST_WAIT });
                 poll(

@@ -13,6 +13,7 @@ use super::run::{Record, Run};
 use crate::config::Locations;
 use crate::problem::{Problem, Result};
 use crate::sync::Lock;
+use crate::transaction::{self, Access, Transaction};
 use crate::{clock, files, platform};
 
 const FORMAT_VERSION: u32 = 1;
@@ -22,9 +23,12 @@ const TABLES: &str = "
         json TEXT NOT NULL, UNIQUE (run, visit, label));
     CREATE TABLE IF NOT EXISTS events (run TEXT NOT NULL, json TEXT NOT NULL);
     CREATE INDEX IF NOT EXISTS events_of_run ON events (run);";
+/// The folder of runs that are on their way into the journal.
+const UNSAVED: &str = "unsaved";
 const MAX_EVENT_CHARS: usize = 16_000;
 
 pub struct Store {
+    state: PathBuf,
     folder: PathBuf,
     connection: Mutex<Connection>,
 }
@@ -45,7 +49,7 @@ impl Store {
         platform::create_private_folder(&folder)
             .map_err(|error| Problem::file("write", &folder, error))?;
         // Turning on the write-ahead log does not wait for other connections as statements do.
-        let _lock = files::lock(&path)?;
+        let lock = files::lock(&path)?;
         let open = || {
             let connection = Connection::open(&path)?;
             connection.busy_timeout(Duration::from_secs(30))?;
@@ -64,7 +68,41 @@ impl Store {
                 "Upgrade the gateway.",
             )
         })?;
-        Ok(Self { folder, connection: connection.into() })
+        drop(lock);
+        let store = Self { state: locations.state.clone(), folder, connection: connection.into() };
+        store.recover().map(|()| store)
+    }
+
+    /// Commits `transaction` and saves the run, both or neither. SQLite cannot join a transaction,
+    /// so the run goes through a file of its own.
+    pub async fn save_with(&self, mut transaction: Transaction, run: &Run) -> Result<()> {
+        let path = self.folder.join(UNSAVED).join(&run.id).with_added_extension("json");
+        transaction.write(&path, json(run), Access::Private)?;
+        let state = self.state.clone();
+        let committing = tokio::task::spawn_blocking(move || transaction.commit(&state));
+        committing.await.map_err(|error| self.failure("write", error))??;
+        self.recover()
+    }
+
+    /// Settles a transaction that was cut short, and takes in the runs that transactions saved.
+    pub fn recover(&self) -> Result<()> {
+        transaction::recover(&self.state)?;
+        let folder = self.folder.join(UNSAVED);
+        if !folder.exists() {
+            return Ok(());
+        }
+        let _lock = files::lock(&self.folder.join("journal.db"))?;
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            if path.extension().is_some_and(|it| it == "json")
+                && let Some(bytes) = files::read(&path)?
+            {
+                let run = serde_json::from_slice(&bytes);
+                self.save(&run.map_err(|error| Problem::file("read", &path, error))?)?;
+                fs::remove_file(&path).map_err(|error| Problem::io("delete", &path, &error))?;
+            }
+        }
+        Ok(())
     }
 
     /// For its worktrees, locks, logs and documents.

@@ -204,6 +204,14 @@ pub fn user_and_group() -> Option<String> {
     Some(format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()))
 }
 
+pub fn mode_of(permissions: &Permissions) -> u32 {
+    permissions.mode() & 0o7777
+}
+
+pub fn create_link(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
 pub fn private_file_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o600))
 }

@@ -147,6 +147,14 @@ pub fn user_and_group() -> Option<String> {
     None
 }
 
+pub fn mode_of(permissions: &Permissions) -> u32 {
+    if permissions.readonly() { 0o444 } else { 0o666 }
+}
+
+pub fn create_link(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::windows::fs::symlink_file(target, link)
+}
+
 pub fn private_file_permissions() -> Option<Permissions> {
     None
 }

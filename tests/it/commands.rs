@@ -90,3 +90,15 @@ fn refresh_can_be_limited_to_one_server() {
 fn wrong_usage_exits_2() {
     assert_eq!(Sandbox::new().run(&["serve", "--expose", "sideways"]).status, 2);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_command_that_cannot_write_its_output_fails() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    for args in [&["config", "schema"][..], &["mcp-status", "--json"], &["tools", "list"]] {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let output = sandbox.command(args).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{args:?}");
+        assert_contains!(String::from_utf8_lossy(&output.stderr), "No space left");
+    }
+}

@@ -189,18 +189,42 @@ fn a_denial_reaches_a_server_that_was_imported_before_and_a_namesake_hides_nothi
 }
 
 #[test]
-fn undoing_an_init_that_was_killed_keeps_later_changes() {
+fn an_init_that_is_killed_while_it_tries_the_servers_has_changed_nothing() {
     let sandbox = Sandbox::new();
     let slow = sandbox.mock("slow", json!({"startDelay": 600_000}));
-    sandbox.write("home/.claude.json", json!({"mcpServers": {"slow": slow.entry()}}).to_string());
+    let servers = json!({"mcpServers": {"slow": slow.entry()}}).to_string();
+    sandbox.write("home/.claude.json", &servers);
     let mut init = sandbox.command(&["init", "--yes"]).stderr(Stdio::null()).spawn().unwrap();
     until("the launch", || !slow.launches().is_empty());
     init.kill().and_then(|()| init.wait()).unwrap();
-    sandbox.write("home/.claude.json", r#"{"later": true}"#);
-    sandbox.succeed(&["add", "mine", "--env", "API_KEY=k-123456", "--", "sh"]);
+    assert_eq!(sandbox.read("home/.claude.json"), servers);
+    assert!(!sandbox.path(Sandbox::USER_CONFIG).exists());
+}
+
+#[test]
+fn undo_puts_back_the_servers_of_a_backup_that_does_not_say_what_init_wrote() {
+    let sandbox = Sandbox::new();
+    let path = sandbox.write("home/.claude.json", r#"{"later": true, "mcpServers": {}}"#);
+    let saved = json!({"path": path, "before": r#"{"mcpServers": {"a": {"command": "sh"}}}"#});
+    let backup = json!({"version": 1, "files": [saved]});
+    sandbox.write("home/.local/state/gateway/backups/0.json", backup.to_string());
+    sandbox.run(&["init", "--undo"]);
+    let restored: serde_json::Value = sandbox.read("home/.claude.json").parse().unwrap();
+    assert_eq!(restored, json!({"later": true, "mcpServers": {"a": {"command": "sh"}}}));
+    assert_eq!(sandbox.contents("home/.local/state/gateway/backups/kept").len(), 1);
+}
+
+#[test]
+fn undo_leaves_a_personal_config_ignored() {
+    let sandbox = Sandbox::new();
+    let servers = json!({"mcpServers": {"mock": sandbox.mock("mock", json!({})).entry()}});
+    let projects = json!({"projects": {sandbox.path("project").to_str().unwrap(): servers}});
+    sandbox.write("home/.claude.json", projects.to_string());
+    sandbox.succeed(&["init", "--yes"]);
+    sandbox.succeed(&["add", "--local", "mine", "--", "sh"]);
     sandbox.succeed(&["init", "--undo"]);
-    assert_contains!(sandbox.read("home/.claude.json"), "later");
-    assert_eq!(sandbox.status_of("mine")["state"], "not-probed");
+    assert_contains!(sandbox.read("project/.gateway/config.local.json"), "mine");
+    assert_contains!(sandbox.read("project/.gateway/.gitignore"), "config.local.json");
 }
 
 #[test]

@@ -36,4 +36,5 @@ mod sharing;
 mod soak;
 mod stored;
 mod supervision;
+mod transactions;
 mod trust;

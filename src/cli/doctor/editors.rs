@@ -2,11 +2,12 @@
 
 use super::check::{Check, Section};
 use crate::cli::output;
-use crate::config::{Config, Level, Target, edit};
+use crate::config::{Config, Level, Target, privacy};
 use crate::editor::Editor;
 use crate::hosts::import::Plan;
 use crate::hosts::{HostFile, Mount, Mounting};
 use crate::problem::{Cause, Problem, Result};
+use crate::transaction::{Access, Content, Transaction};
 use crate::{files, platform};
 
 pub fn checks(config: &Config) -> Vec<Check> {
@@ -23,24 +24,27 @@ pub fn checks(config: &Config) -> Vec<Check> {
 }
 
 /// Makes the repairs that lose nothing and start nothing, and says which.
-pub fn repair(config: &Config) -> Result<Vec<Check>> {
-    let (locations, mount, mut repairs) = (&config.locations, Mount::new(config), Vec::new());
+pub fn repair(transaction: &mut Transaction, config: &Config) -> Result<Vec<Check>> {
+    let locations = &config.locations;
+    let mount = Mount::new(config);
+    let mut repairs = Vec::new();
     let mut note = |detail: String| repairs.push(Check::passed(Section::Repairs, "fixed", detail));
     for file in HostFile::all(locations) {
-        let Ok(mut editor) = Editor::open(&file.path) else { continue };
+        let Ok(mut editor) = Editor::open_in(transaction, &file.path) else { continue };
         if matches!(mount.judge(&file, &editor), Mounting::Stale | Mounting::Broken) {
             mount.keeping_config_of(&file, &editor).write(&file, &mut editor, false)?;
-            editor.save()?;
+            editor.stage(transaction)?;
             note(format!("the gateway's entry in {} is up to date", file.path.display()));
         }
     }
     let secrets = locations.user_env();
-    if platform::is_readable_by_others(&secrets) {
-        files::make_private(&secrets)?;
+    if platform::is_readable_by_others(&secrets) && secrets.is_file() {
+        let real = files::real_path(&secrets);
+        transaction.put(&real, Content::Copy(real.clone(), Access::Private))?;
         note(format!("only you can read {}", secrets.display()));
     }
     if is_local_config_exposed(config) {
-        edit::ignore_local_config(&locations.project)?;
+        privacy::ignore_local_config(transaction, &locations.project)?;
         note("git ignores config.local.json".into());
     }
     Ok(repairs)
@@ -50,7 +54,7 @@ pub fn is_local_config_exposed(config: &Config) -> bool {
     let locations = &config.locations;
     locations.explicit.is_none()
         && Level::Local.file(locations).exists()
-        && !edit::is_local_config_ignored(&locations.project)
+        && !privacy::is_local_config_ignored(&locations.project)
 }
 
 /// `None` for a file that has nothing to do with MCP, as an editor's settings may not.

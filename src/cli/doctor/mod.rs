@@ -59,7 +59,10 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
 
 async fn examine(context: &Context, gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {
     let config = gateway.config();
-    let mut checks = if args.fix { editors::repair(&config)? } else { Vec::new() };
+    let mut checks = Vec::new();
+    if args.fix {
+        checks = context.transact(|it| editors::repair(it, &context.load_config()?))?;
+    }
     checks.extend(
         setup::config_checks(&config).into_iter().chain(runtimes::credential_checks(&config)),
     );

@@ -174,7 +174,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
         }
         Command::Apply { id, force } => {
             let id = whole(id)?;
-            runs.apply(&context.load_config()?, &id, force).await?;
+            runs.apply(&id, force).await?;
             conclude(context, &runs, &id).await?;
         }
         Command::Clean { ids, all } => {

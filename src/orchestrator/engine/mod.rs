@@ -21,13 +21,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::branches;
 use super::git::{Checkout, Worktrees};
 use super::library::{Condition, Fan, Kind, Library, Step};
 use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
 use super::sandbox::{self, Access, Grounds, Level, Sandbox};
 use super::store::Store;
-use super::{apply, branches};
 use crate::config::hooks::HookEvent;
 use crate::config::orchestration::{Form, Isolation, Orchestration};
 use crate::config::{Config, Locations, Overrides};
@@ -126,7 +126,6 @@ impl<'a> Engine<'a> {
             Err(problem) => run.fail(&problem),
         }
         self.leave_notes(run);
-        self.unless_interrupted(apply::consolidate(run, &self.config)).await;
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
             .await;
         if let Err(problem) = self.tidy().await {

@@ -300,6 +300,11 @@ impl Checkout {
 }
 
 impl Change {
+    /// False if the path is gone, or is a submodule's.
+    pub fn leaves_a_file(&self) -> bool {
+        self.mode != SUBMODULE_MODE && !self.mode.starts_with('0')
+    }
+
     pub fn is_new_repository(&self) -> bool {
         self.is_new && self.mode == SUBMODULE_MODE
     }

@@ -34,32 +34,36 @@ impl Memory {
                 filed,
             ));
         }
-        self.change(|notebook| {
+        self.change(|transaction, notebook| {
             let mut done = Consolidation::default();
             for (holds, Filed { claim, standing }) in verdicts {
                 match (standing, holds) {
                     (Standing::Provisional, Some(true)) => {
-                        self.promote(notebook, &claim)?;
+                        self.promote(transaction, notebook, &claim)?;
                         done.promoted += 1;
                     }
                     // It may hold again, on another branch for one.
                     (Standing::Promoted, Some(false)) => {
-                        done.archived +=
-                            self.retire(notebook, &claim.text, "its check no longer passes")?;
+                        done.archived += self.retire(
+                            transaction,
+                            notebook,
+                            &claim.text,
+                            "its check no longer passes",
+                        )?;
                         notebook.file(claim);
                     }
                     _ => {}
                 }
             }
             for kind in Kind::ALL {
-                let mut file = Durable::open(&self.project, kind)?;
+                let mut file = Durable::open(transaction, &self.project, kind)?;
                 let mut known: BTreeSet<_> = file
                     .entries()
                     .iter()
                     .filter(|it| it.own_line.is_none())
                     .map(|it| gist(&it.text))
                     .collect();
-                done.merged += file.archive(|entry| {
+                done.merged += file.archive(transaction, |entry| {
                     (!known.insert(gist(&entry.text))).then(|| "a repeat".into())
                 })?;
             }

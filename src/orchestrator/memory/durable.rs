@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Kind;
 use crate::files;
 use crate::problem::{Problem, Result};
+use crate::transaction::{Access, Transaction};
 
 const FOLDER: &str = ".agent-memory";
 /// Starts the comment that ends each of the gateway's lines.
@@ -27,8 +28,9 @@ pub struct Entry {
 }
 
 impl Durable {
-    pub fn open(project: &Path, kind: Kind) -> Result<Self> {
-        Self::open_in(project, FOLDER, kind)
+    /// The file as `transaction` is to leave it.
+    pub fn open(transaction: &mut Transaction, project: &Path, kind: Kind) -> Result<Self> {
+        Self::open_in(transaction, project, FOLDER, kind)
     }
 
     pub fn source(&self) -> String {
@@ -66,7 +68,7 @@ impl Durable {
         entries
     }
 
-    pub fn add(&mut self, text: &str) -> Result<()> {
+    pub fn add(&mut self, transaction: &mut Transaction, text: &str) -> Result<()> {
         let end = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
         if self.text.is_empty() {
             self.text = format!("# {}\n\n", self.kind.title());
@@ -75,16 +77,22 @@ impl Durable {
         }
         let today = humantime::format_rfc3339(std::time::SystemTime::now());
         self.text += &format!("- {text}{MARK}{:.10} {} -->{end}", today.to_string(), seal(text));
-        files::replace(&self.path, self.text.as_bytes())
+        transaction.write(&self.path, self.text.as_bytes(), Access::Usual)
     }
 
     /// Takes out those of its own entries that `verdict` has a reason for, and keeps them in the archive.
-    pub fn archive(&mut self, mut verdict: impl FnMut(&Entry) -> Option<String>) -> Result<usize> {
-        let (mut archive, mut lines) =
-            (Self::open_in(&self.project, &format!("{FOLDER}/archive"), self.kind)?, Vec::new());
+    pub fn archive(
+        &mut self,
+        transaction: &mut Transaction,
+        mut verdict: impl FnMut(&Entry) -> Option<String>,
+    ) -> Result<usize> {
+        let (mut archive, mut lines) = (
+            Self::open_in(transaction, &self.project, &format!("{FOLDER}/archive"), self.kind)?,
+            Vec::new(),
+        );
         for entry in self.entries() {
             if let Some((reason, line)) = verdict(&entry).zip(entry.own_line) {
-                archive.add(&format!("{} ({reason})", entry.text))?;
+                archive.add(transaction, &format!("{} ({reason})", entry.text))?;
                 lines.push(line);
             }
         }
@@ -96,12 +104,17 @@ impl Durable {
                 .filter(|(number, _)| !lines.contains(number))
                 .map(|it| it.1)
                 .collect();
-            files::replace(&self.path, self.text.as_bytes())?;
+            transaction.write(&self.path, self.text.as_bytes(), Access::Usual)?;
         }
         Ok(lines.len())
     }
 
-    fn open_in(project: &Path, folder: &str, kind: Kind) -> Result<Self> {
+    fn open_in(
+        transaction: &mut Transaction,
+        project: &Path,
+        folder: &str,
+        kind: Kind,
+    ) -> Result<Self> {
         let path = project.join(folder).join(kind.file_name());
         // A cloned project could link it to any file of the user's.
         let existing =
@@ -112,10 +125,7 @@ impl Durable {
                 "Replace the link with a file.",
             ));
         }
-        let text = String::from_utf8(files::read(&path)?.unwrap_or_default());
-        let text = text.map_err(|_| {
-            Problem::invalid(format!("{} is not UTF-8", path.display()), "Save it as UTF-8.")
-        })?;
+        let text = transaction.read(&path)?.unwrap_or_default();
         Ok(Self { project: project.into(), path, kind, text })
     }
 }

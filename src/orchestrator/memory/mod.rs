@@ -1,6 +1,6 @@
 //! A project's memory: durable files that people commit, and a notebook of all that is less sure.
 //!
-//! Every change is made under one lock, so runs and hosts that write at once lose nothing.
+//! Every change is a transaction, so runs and hosts that write at once lose nothing.
 
 mod claim;
 mod consolidation;
@@ -20,6 +20,7 @@ use super::git::Checkout;
 use crate::catalog::TextIndex;
 use crate::config::{Config, Locations};
 use crate::problem::{Problem, Result};
+use crate::transaction::{Access, Transaction};
 use crate::{clock, files};
 
 const SUMMARY_WORDS: usize = 200;
@@ -27,6 +28,7 @@ const SUMMARY_WORDS: usize = 200;
 pub struct Memory {
     project: PathBuf,
     notebook: PathBuf,
+    state: PathBuf,
 }
 
 #[derive(Serialize)]
@@ -40,7 +42,8 @@ impl Memory {
     pub fn of(locations: &Locations, project: &Path) -> Self {
         let project = project.canonicalize().unwrap_or(project.into());
         let name = files::digest([project.as_os_str().as_encoded_bytes()]) + ".json";
-        Self { notebook: locations.state.join("memory").join(name), project }
+        let state = locations.state.clone();
+        Self { notebook: state.join("memory").join(name), project, state }
     }
 
     pub async fn here(locations: &Locations) -> Self {
@@ -57,7 +60,7 @@ impl Memory {
             all.extend(texts.into_iter().map(|text| Some(Recalled { source: source.into(), text })))
         };
         for kind in Kind::ALL {
-            let file = Durable::open(&self.project, kind)?;
+            let file = self.durable(kind)?;
             add(&file.source(), file.entries().into_iter().map(|entry| entry.text).collect());
         }
         let notebook = self.read()?;
@@ -110,9 +113,9 @@ impl Memory {
             }
             None => true,
         };
-        self.change(|notebook| {
+        self.change(|transaction, notebook| {
             notebook.file(claim.clone());
-            if holds { self.promote(notebook, &claim) } else { Ok(()) }
+            if holds { self.promote(transaction, notebook, &claim) } else { Ok(()) }
         })?;
         Ok(holds)
     }
@@ -127,7 +130,7 @@ impl Memory {
     ) -> Result<()> {
         let is_safe = is_free_of_secrets(config);
         let text = summary.split_whitespace().take(SUMMARY_WORDS).collect::<Vec<_>>().join(" ");
-        self.change(|notebook| {
+        self.change(|_, notebook| {
             notebook.summary = is_safe(summary).then(|| Summary { at: clock::now(), text });
             for claim in claims.iter().filter(|claim| is_safe(&claim.text)) {
                 notebook.file(claim.clone());
@@ -144,7 +147,7 @@ impl Memory {
             return Ok(());
         }
         let is_safe = is_free_of_secrets(config);
-        self.change(|notebook| {
+        self.change(|_, notebook| {
             for text in observations.into_iter().filter(|text| is_safe(text)) {
                 notebook::note(&mut notebook.observations, text);
             }
@@ -154,7 +157,7 @@ impl Memory {
 
     /// Promotes the provisional claim that has `text`, or else withdraws that claim or entry. Gives it whole.
     pub fn settle(&self, text: &str, is_true: bool) -> Result<String> {
-        self.change(|notebook| {
+        self.change(|transaction, notebook| {
             let whole = self.identify(notebook, text)?;
             match notebook
                 .claims
@@ -162,8 +165,10 @@ impl Memory {
                 .find(|it| it.claim.text == whole)
                 .map(|it| it.claim.clone())
             {
-                _ if !is_true => drop(self.retire(notebook, &whole, "withdrawn")?),
-                claim => claim.iter().try_for_each(|claim| self.promote(notebook, claim))?,
+                _ if !is_true => drop(self.retire(transaction, notebook, &whole, "withdrawn")?),
+                claim => {
+                    claim.iter().try_for_each(|claim| self.promote(transaction, notebook, claim))?
+                }
             }
             Ok(whole)
         })
@@ -175,7 +180,7 @@ impl Memory {
             notebook.claims.iter().map(|it| it.claim.text.clone()).collect();
         for kind in Kind::ALL {
             found.extend(
-                Durable::open(&self.project, kind)?
+                self.durable(kind)?
                     .entries()
                     .into_iter()
                     .filter(|it| it.own_line.is_some())
@@ -198,13 +203,18 @@ impl Memory {
         }
     }
 
-    fn promote(&self, notebook: &mut Notebook, claim: &Claim) -> Result<()> {
+    fn promote(
+        &self,
+        transaction: &mut Transaction,
+        notebook: &mut Notebook,
+        claim: &Claim,
+    ) -> Result<()> {
         if let Some(old) = &claim.replaces {
-            self.retire(notebook, old, &format!("replaced by: {}", claim.text))?;
+            self.retire(transaction, notebook, old, &format!("replaced by: {}", claim.text))?;
         }
-        let mut file = Durable::open(&self.project, claim.kind)?;
+        let mut file = Durable::open(transaction, &self.project, claim.kind)?;
         if !file.entries().iter().any(|entry| gist(&entry.text) == gist(&claim.text)) {
-            file.add(&claim.text)?;
+            file.add(transaction, &claim.text)?;
         }
         notebook
             .claims
@@ -214,12 +224,18 @@ impl Memory {
         Ok(())
     }
 
-    fn retire(&self, notebook: &mut Notebook, text: &str, reason: &str) -> Result<usize> {
+    fn retire(
+        &self,
+        transaction: &mut Transaction,
+        notebook: &mut Notebook,
+        text: &str,
+        reason: &str,
+    ) -> Result<usize> {
         let is_meant = |it: &str| it == text;
         notebook.claims.retain(|it| !is_meant(&it.claim.text));
         let archive = |kind| {
-            Durable::open(&self.project, kind)?
-                .archive(|entry| is_meant(&entry.text).then(|| reason.into()))
+            Durable::open(transaction, &self.project, kind)?
+                .archive(transaction, |entry| is_meant(&entry.text).then(|| reason.into()))
         };
         Kind::ALL.into_iter().map(archive).sum()
     }
@@ -228,15 +244,21 @@ impl Memory {
         Ok(files::read_versioned(&self.notebook, FORMAT_VERSION, "delete it")?.unwrap_or_default())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Notebook) -> Result<T>) -> Result<T> {
-        let _lock = files::lock(&self.notebook)?;
-        let mut notebook = Notebook { version: FORMAT_VERSION, ..self.read()? };
-        let outcome = change(&mut notebook)?;
-        files::write_private(
-            &self.notebook,
-            &serde_json::to_vec_pretty(&notebook).expect("it serializes"),
-        )
-        .map(|()| outcome)
+    fn durable(&self, kind: Kind) -> Result<Durable> {
+        Durable::open(&mut Transaction::default(), &self.project, kind)
+    }
+
+    fn change<T>(
+        &self,
+        change: impl FnOnce(&mut Transaction, &mut Notebook) -> Result<T>,
+    ) -> Result<T> {
+        Transaction::run(&self.state, |transaction| {
+            let mut notebook = Notebook { version: FORMAT_VERSION, ..self.read()? };
+            let outcome = change(transaction, &mut notebook)?;
+            let bytes = serde_json::to_vec_pretty(&notebook).expect("it serializes");
+            transaction.write(&self.notebook, bytes, Access::Private)?;
+            Ok(outcome)
+        })
     }
 }
 
