@@ -60,6 +60,13 @@ pub fn reply(reply: Reply, method: &str, server: Version, host: Version) -> Repl
         (Err(error), false, true) if error.code() == code::RESOURCE_NOT_FOUND => {
             Err(error.with("code", Json::of(code::INVALID_PARAMS)))
         }
+        // These are about the server's hop. A host would take them to mean that its own request
+        // was never read, and send it again.
+        (Err(error), _, true)
+            if matches!(error.code(), code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION) =>
+        {
+            Err(error.with("code", Json::of(code::INTERNAL_ERROR)))
+        }
         (reply, ..) => reply,
     }
 }

@@ -9,14 +9,14 @@ use super::{Caller, bridge, tasks};
 use crate::problem::{Cause, Problem};
 use crate::protocol::{Client, translate};
 use crate::upstream::{self, Event, Exchange, Failure, Lease, Question, Server};
-use crate::wire::{Object, Reply, RpcError};
+use crate::wire::{Object, Reply, RpcError, code};
 
 pub struct Outgoing<'a> {
     pub server: &'a Arc<Server>,
     pub method: &'a str,
     pub params: Object,
-    /// For a modern server over HTTP.
-    pub headers: HeaderMap,
+    /// For a modern server over HTTP, by the schema as it is known at that moment.
+    pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
     /// Whether a legacy server only runs it as a task.
     pub needs_task: bool,
     /// Asked at the last moment, since the config may change while a request waits.
@@ -29,6 +29,10 @@ pub struct Call {
     pub exchange: Exchange,
     /// Its place within the server's limit on calls at once.
     turn: upstream::Turn,
+    /// Those that it was sent with, if the server reads any.
+    headers: Option<Box<HeaderMap>>,
+    /// Whether the server has shown that it is at work on it, whatever becomes of `exchange`.
+    has_begun: bool,
 }
 
 /// What ends a stretch of waiting on a call.
@@ -44,7 +48,7 @@ pub async fn request(caller: &Caller, server: &Arc<Server>, method: &str, params
         server,
         method,
         params,
-        headers: HeaderMap::new(),
+        headers: &HeaderMap::new,
         needs_task: false,
         is_allowed: &|| true,
     };
@@ -77,25 +81,17 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
     let mut params = None;
     loop {
         let version = call.lease.link.version;
-        let reply = match wait(caller, &mut call).await {
+        let outcome = match wait(caller, &mut call).await {
             Turn::Asks(question) => return Ok(bridge::park(caller, &outgoing, call, question)),
-            Turn::Ended(Ok(reply)) => reply,
-            // It found the connection gone or the session expired, and was never delivered.
-            Turn::Ended(Err(failure))
-                if !failure.may_have_run
-                    && !has_retried
-                    && call.lease.link.connection.spent.is_cancelled() =>
-            {
-                has_retried = true;
-                let params = params.clone().unwrap_or_else(|| outgoing.params.clone());
-                call = Box::pin(open(caller, &outgoing, params, call.turn)).await?;
-                continue;
-            }
-            Turn::Ended(Err(failure)) => {
-                outgoing.server.note_error(&failure.problem);
-                return Err(failure);
-            }
+            Turn::Ended(outcome) => outcome,
         };
+        if !has_retried && needs_resending(&outgoing, &call, &outcome).await {
+            has_retried = true;
+            let params = params.clone().unwrap_or_else(|| outgoing.params.clone());
+            call = Box::pin(open(caller, &outgoing, params, call.turn)).await?;
+            continue;
+        }
+        let reply = outcome.inspect_err(|failure| outgoing.server.note_error(&failure.problem))?;
         let host = caller.client.version;
         match (&reply, version.is_modern(), host.is_modern()) {
             (Ok(result), true, false) => {
@@ -119,10 +115,32 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
         }
         if let Some(awaiting) = tasks::await_result(&outgoing, &call.lease, caller, &reply) {
             call.exchange = awaiting;
+            call.has_begun = true;
             continue;
         }
         let reply = reply.map(|result| tasks::publish(caller, call.lease, result));
         return Ok(translate::reply(reply, outgoing.method, version, host));
+    }
+}
+
+/// Whether a request is known not to have run, for a reason that is now gone. A server's word for
+/// that is never enough, since it may give any error for work that it has done.
+async fn needs_resending(
+    outgoing: &Outgoing<'_>,
+    call: &Call,
+    outcome: &Result<Reply, Failure>,
+) -> bool {
+    match (outcome, &call.headers) {
+        // It found the connection gone or the session expired.
+        (Err(failure), _) => {
+            !failure.may_have_run && call.lease.link.connection.spent.is_cancelled()
+        }
+        // A server must check the headers first, so it has not run if they really were wrong.
+        (Ok(Err(error)), Some(sent)) if error.code() == code::HEADER_MISMATCH => {
+            Box::pin(call.lease.refresh()).await;
+            (outgoing.headers)() != **sent
+        }
+        (Ok(_), _) => false,
     }
 }
 
@@ -157,10 +175,11 @@ async fn open(
     if !(outgoing.is_allowed)() {
         return Err(Problem::new(Cause::Stopped, "the call is no longer allowed", "").into());
     }
-    let headers =
-        if link.version.is_modern() { outgoing.headers.clone() } else { HeaderMap::new() };
-    let exchange = link.connection.open(outgoing.method, params, Some(caller.host.id), headers);
-    Ok(Call { lease, exchange, turn })
+    let reads_headers = link.version.is_modern() && link.connection.transport.is_http();
+    let headers = reads_headers.then(|| Box::new((outgoing.headers)()));
+    let sent = headers.as_deref().cloned().unwrap_or_default();
+    let exchange = link.connection.open(outgoing.method, params, Some(caller.host.id), sent);
+    Ok(Call { lease, exchange, turn, headers, has_begun: false })
 }
 
 /// The caller as this server may know it.
@@ -183,7 +202,11 @@ async fn wait(caller: &Caller, call: &mut Call) -> Turn {
         tokio::select! {
             biased;
             event = call.exchange.next() => match event {
-                Event::Ended(outcome) => return Turn::Ended(outcome),
+                Event::Ended(Ok(reply)) => return Turn::Ended(Ok(reply)),
+                Event::Ended(Err(mut failure)) => {
+                    failure.may_have_run |= call.has_begun;
+                    return Turn::Ended(Err(failure));
+                }
                 Event::Notification(notification) => {
                     if notification.method == "notifications/progress" {
                         deadline.as_mut().reset(next_deadline());
@@ -191,6 +214,7 @@ async fn wait(caller: &Caller, call: &mut Call) -> Turn {
                     caller.notify(notification);
                 }
                 Event::Question(question) => {
+                    call.has_begun = true;
                     let (method, params) = (&question.request.method, &question.request.params);
                     let checks = [&caller.client, &call.lease.link.client];
                     match checks.iter().try_for_each(|client| client.check_can_answer(method, params)) {

@@ -15,7 +15,7 @@ use crate::catalog::{Catalog, Lookup, Tool, could_name};
 use crate::problem::Cause;
 use crate::protocol::{self, headers};
 use crate::upstream::{Failure, Server};
-use crate::wire::{Json, Object, Reply, RpcError, code};
+use crate::wire::{Json, Object, Reply, RpcError};
 
 /// Why a call did not reach a tool, or got nothing back from it.
 pub enum Refusal {
@@ -118,39 +118,38 @@ async fn deliver(
         catalog => usable(caller, &catalog, name, dispatch).map(drop),
     };
     let is_allowed = || check().is_ok();
-    let mut may_relist = true;
-    loop {
-        let mut catalog = caller.catalog();
-        if !is_current(&catalog) && catalog.tools().get(name).is_none() {
-            catalog = Box::pin(catalog_with(caller, name)).await?;
-        }
-        let before =
-            if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
-        let server = &before.item.source.server;
-        let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
-        let lease = lease.map_err(|problem| failed(server, &problem.into()))?;
-        // Not by going round again: a server may list something new and die at every start.
-        let catalog = caller.catalog();
-        let tool =
-            if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
-        let outgoing = prepare(caller, tool, params.clone(), dispatch.is_none(), &is_allowed);
-        let explain = |failure: Failure| match check() {
-            Err(refusal) if !failure.may_have_run && failure.problem.cause == Cause::Stopped => {
-                refusal
-            }
-            _ => failed(server, &failure),
-        };
-        match relay::send(caller, outgoing).await.map_err(explain)? {
-            Ok(result) => return Ok(resources::publish_links(caller, &tool.item.source, result)),
-            // Its schema names other headers now. It refused the call, so nothing has run.
-            Err(error)
-                if error.code() == code::HEADER_MISMATCH && std::mem::take(&mut may_relist) =>
-            {
-                Box::pin(lease.refresh()).await;
-            }
-            Err(error) => return Err(Refusal::Protocol(error)),
-        }
+    let mut catalog = caller.catalog();
+    if !is_current(&catalog) && catalog.tools().get(name).is_none() {
+        catalog = Box::pin(catalog_with(caller, name)).await?;
     }
+    let before =
+        if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
+    let server = &before.item.source.server;
+    let lease = caller.gateway().pool.lease(server, &caller.requester()).await;
+    let _lease = lease.map_err(|problem| failed(server, &problem.into()))?;
+    let catalog = caller.catalog();
+    let tool = if is_current(&catalog) { tool } else { usable(caller, &catalog, name, dispatch)? };
+    let headers = || {
+        let catalog = caller.catalog();
+        let latest = resolve(caller, &catalog, name).unwrap_or(tool);
+        mirrored_headers(caller, latest, params, dispatch)
+    };
+    let mut renamed = params.clone();
+    renamed.set("name", &tool.item.own_name);
+    let outgoing = Outgoing {
+        server: &tool.item.source.server,
+        method: "tools/call",
+        params: renamed,
+        headers: &headers,
+        needs_task: tool.needs_task,
+        is_allowed: &is_allowed,
+    };
+    let explain = |failure: Failure| match check() {
+        Err(refusal) if !failure.may_have_run && failure.problem.cause == Cause::Stopped => refusal,
+        _ => failed(server, &failure),
+    };
+    let reply = relay::send(caller, outgoing).await.map_err(explain)?;
+    Ok(resources::publish_links(caller, &tool.item.source, reply.map_err(Refusal::Protocol)?))
 }
 
 /// A catalog that has `name` if any server does. A name with a prefix waits for that server
@@ -206,22 +205,24 @@ fn forbidden(tool: &Tool, reason: &str) -> Refusal {
     Refusal::NoSuchTool(format!("The tool `{}` cannot be used: {reason}.", tool.item.name))
 }
 
-fn prepare<'a>(
+fn mirrored_headers(
     caller: &Caller,
-    tool: &'a Tool,
-    mut params: Object,
-    is_direct: bool,
-    is_allowed: &'a (dyn Fn() -> bool + Sync),
-) -> Outgoing<'a> {
-    let sent = caller.headers.iter().filter(|_| is_direct).flat_map(|sent| sent.iter());
-    let sent = sent.filter(|(name, _)| name.as_str().starts_with(headers::PARAMETER_PREFIX));
-    let mut mirrored: HeaderMap = sent.map(|(name, value)| (name.clone(), value.clone())).collect();
-    for (name, value) in tool.mirrored.iter().filter_map(|it| it.header_for(&params)) {
+    tool: &Tool,
+    params: &Object,
+    dispatch: Option<&Dispatch>,
+) -> HeaderMap {
+    let mut mirrored = HeaderMap::new();
+    if let (Some(sent), None) = (&caller.headers, dispatch) {
+        for (name, value) in sent.iter() {
+            if name.as_str().starts_with(headers::PARAMETER_PREFIX) {
+                mirrored.append(name, value.clone());
+            }
+        }
+    }
+    for (name, value) in tool.mirrored.iter().filter_map(|it| it.header_for(params)) {
         mirrored.insert(name, value);
     }
-    params.set("name", &tool.item.own_name);
-    let (server, needs_task) = (&tool.item.source.server, tool.needs_task);
-    Outgoing { server, method: "tools/call", params, headers: mirrored, needs_task, is_allowed }
+    mirrored
 }
 
 fn failed(server: &Server, failure: &Failure) -> Refusal {

@@ -130,6 +130,17 @@ fn gateways_that_race_spend_a_refresh_token_once() {
 }
 
 #[test]
+fn a_call_that_gets_401_with_a_good_token_is_not_sent_again() {
+    let (sandbox, mock) = protected(json!({}));
+    log_in(&sandbox, "mock", Return::ByPasting);
+    let mut host = sandbox.host();
+    let response = host.call("echo", json!({"httpAnswer": [401, "The bank refused us"]}));
+    assert_contains!(failure(&response), "401", "outcome is unknown");
+    assert_eq!(mock.received("tools/call").len(), 1);
+    assert_eq!(report(&host.call("echo", json!({})))["tool"], "echo");
+}
+
+#[test]
 fn logging_in_again_keeps_the_client_and_the_scopes_and_adds_what_was_lacking() {
     let (sandbox, mock) = protected(json!({}));
     log_in(&sandbox, "mock", Return::ByBrowser);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::any;
 use futures_util::{StreamExt, stream};
@@ -24,6 +24,7 @@ pub async fn serve(server: Arc<Server>) {
     println!("http://{}/mcp", listener.local_addr().unwrap());
     let routes = super::issuer::routes()
         .route("/mcp", any(endpoint))
+        .route("/mcp/", any(endpoint))
         .route("/messages", any(messages))
         .route("/v1/models", any(super::model::list))
         .route("/v1/{*api}", any(super::model::answer));
@@ -37,6 +38,7 @@ pub async fn serve(server: Arc<Server>) {
 async fn endpoint(
     State(server): State<Arc<Server>>,
     method: Method,
+    uri: Uri,
     headers: HeaderMap,
     body: String,
 ) -> Response {
@@ -47,6 +49,8 @@ async fn endpoint(
     server.record(&json!({"http": method.as_str(), "headers": context.headers}).to_string());
     if let Some(target) = &http.redirect {
         return Redirect::temporary(target).into_response();
+    } else if http.adds_slash && uri.path() == "/mcp" {
+        return Redirect::temporary("/mcp/").into_response();
     } else if http.authorization.is_some()
         && header("authorization") != http.authorization.as_deref()
     {
@@ -76,8 +80,9 @@ async fn endpoint(
 
     let message: Message = serde_json::from_str(&body).unwrap();
     let params: Params = serde_json::from_str(message.params.map_or("{}", |it| it.get())).unwrap();
-    let (is_request, method) =
-        (message.id.is_some() && message.method.is_some(), message.method.unwrap_or_default());
+    let id = message.id;
+    let is_request = id.is_some() && message.method.is_some();
+    let method = message.method.unwrap_or_default();
     let (session, status) = {
         let mut state = server.state.lock().unwrap();
         (format!("session-{}", state.session), if is_request { state.statuses.pop() } else { None })
@@ -86,7 +91,8 @@ async fn endpoint(
     let subject = if method == "resources/read" { &params.uri } else { &params.name };
     let is_mirrored = header("mcp-protocol-version") == params.meta[VERSION_KEY].as_str()
         && header("mcp-method") == Some(&method)
-        && (subject.is_empty() || !subject.is_ascii() || header("mcp-name") == Some(subject));
+        && (subject.is_empty() || !subject.is_ascii() || header("mcp-name") == Some(subject))
+        && server.headers_of(&params.name).iter().all(|name| header(name).is_some());
     let refuse = |status, code, text| {
         (status, format!(r#"{{"jsonrpc":"2.0","id":null,"error":{}}}"#, error(code, text)))
             .into_response()
@@ -109,6 +115,12 @@ async fn endpoint(
     }
 
     let handling = tokio::spawn(server.clone().handle(body, context));
+    if let Some((status, body)) = params.arguments.and_then(|arguments| arguments.http_answer) {
+        let _ = handling.await;
+        let body = body.replace("$ID", &id.unwrap_or_default().to_string());
+        let status = StatusCode::from_u16(status).unwrap();
+        return (status, [(header::LOCATION, "/mcp/")], body).into_response();
+    }
     let mut response = if !is_request {
         let _ = handling.await;
         StatusCode::ACCEPTED.into_response()

@@ -91,6 +91,8 @@ pub struct Http {
     /// Answers GET with this status and some text.
     pub get_status: Option<u16>,
     pub redirect: Option<String>,
+    /// Redirects `/mcp` to `/mcp/`, as Starlette does.
+    pub adds_slash: bool,
 }
 
 impl Default for Script {

@@ -94,6 +94,17 @@ impl Server {
         journal.unwrap_or_default().matches(r#"{"launched""#).count()
     }
 
+    /// The headers that a modern call of this tool must have.
+    pub fn headers_of(&self, name: &str) -> Vec<String> {
+        let state = self.state.lock().unwrap();
+        let annotated = state.tools.iter().filter(|tool| tool.contains("x-mcp-header"));
+        let mut tools = annotated.map(|tool| serde_json::from_str::<Value>(tool).unwrap());
+        let tool = tools.find(|tool| tool["name"] == name).unwrap_or_default();
+        let properties = tool["inputSchema"]["properties"].as_object().into_iter().flatten();
+        let names = properties.filter_map(|(_, property)| property["x-mcp-header"].as_str());
+        names.map(|name| format!("mcp-param-{}", name.to_lowercase())).collect()
+    }
+
     pub fn listen_legacy(&self, out: Out) {
         self.state.lock().unwrap().listeners.push((None, out));
     }

@@ -11,9 +11,11 @@ use tokio::sync::oneshot;
 use super::server::{Context, Params, Reply, Server, VERSION_KEY, raw};
 
 #[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Arguments {
-    #[serde(default)]
     steps: Vec<Step>,
+    /// The status and body to answer with over HTTP, once the steps have run. `$ID` stands for the id.
+    pub http_answer: Option<(u16, String)>,
 }
 
 #[derive(Deserialize)]

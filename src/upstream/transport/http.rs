@@ -3,19 +3,20 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use reqwest::Response;
 use sse_stream::Sse;
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 use url::Url;
 
 use super::Connector;
-use super::web::{self, Web};
+use super::refusal::{self, PROBE_TIMEOUT, says_session_ended};
+use super::web::{self, Outbound, Probe, Web};
 use crate::config::Remote;
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::{headers, meta};
@@ -38,6 +39,8 @@ struct Endpoint {
     /// Whether replies come on one long stream, as in HTTP+SSE, and not on each POST.
     has_single_stream: bool,
     session: OnceLock<HeaderValue>,
+    /// Whether a probe has shown that the session is over.
+    has_expired: Mutex<bool>,
     host_backlog: Option<Arc<Backlog>>,
     notices: TaskTracker,
 }
@@ -58,7 +61,7 @@ pub fn connect(remote: &Remote, connector: &Connector) -> Result<Arc<Connection>
 pub async fn connect_sse(remote: &Remote, connector: &Connector) -> Result<Arc<Connection>> {
     let web = Web::new(remote, connector)?;
     let accept = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
-    let response = web.send(Method::GET, &web.url(), accept, Bytes::new()).await;
+    let response = web.send(&web.url(), &Outbound::without_body(Method::GET, accept), None).await;
     let response = response.map_err(|failure| failure.problem)?;
     if !web::is_event_stream(&response) {
         return Err(web.unexpected(response.status(), b"").problem);
@@ -130,10 +133,15 @@ impl Endpoint {
         has_single_stream: bool,
         connector: &Connector,
     ) -> (Arc<Self>, Arc<Connection>) {
-        let (session, notices) = (OnceLock::new(), TaskTracker::new());
-        let host_backlog = connector.host_backlog.clone();
-        let endpoint =
-            Arc::new(Self { web, url, has_single_stream, session, host_backlog, notices });
+        let endpoint = Arc::new(Self {
+            web,
+            url,
+            has_single_stream,
+            session: OnceLock::new(),
+            has_expired: Mutex::new(false),
+            host_backlog: connector.host_backlog.clone(),
+            notices: TaskTracker::new(),
+        });
         let connection = connector.connection(endpoint.clone());
         connector.tasks.spawn(endpoint.clone().say_farewell(connection.clone()));
         (endpoint, connection)
@@ -146,8 +154,9 @@ impl Endpoint {
         let farewell = async {
             self.notices.wait().await;
             if self.session.get().is_some() {
-                let headers = self.session_headers(&connection);
-                let _ = self.web.send(Method::DELETE, &self.url, headers, Bytes::new()).await;
+                let request =
+                    Outbound::without_body(Method::DELETE, self.session_headers(&connection));
+                let _ = self.web.send(&self.url, &request, None).await;
             }
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
@@ -160,16 +169,14 @@ impl Endpoint {
         extra: HeaderMap,
         id: Option<u64>,
     ) -> Result<(), Failure> {
-        let mut headers = self.session_headers(connection);
-        headers.extend(extra);
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        mirror_body(&message, &mut headers);
         let had_session = self.session.get().is_some();
-        let body = Bytes::from(message.to_vec());
         let opens_session = matches!(&message, Message::Request(it) if it.method == "initialize");
-        drop(message);
-
-        let response = self.web.send(Method::POST, &self.url, headers, body).await?;
+        let is_repeatable = refusal::is_repeatable(&message);
+        let probe: Probe = &|| self.probe(connection);
+        let probe = if is_repeatable { None } else { Some(probe) };
+        let request = self.outbound(connection, message, extra);
+        let response = self.web.send(&self.url, &request, probe).await?;
+        drop(request);
         if let Some(session) = response.headers().get(headers::SESSION).filter(|_| opens_session) {
             let _ = self.session.set(session.clone());
         }
@@ -185,7 +192,10 @@ impl Endpoint {
         }
         self.wait_for_host().await;
         let body = self.web.body(response).await?;
-        if had_session && has_forgotten_session(status, &body) {
+        if had_session
+            && says_session_ended(status, &body)
+            && (is_repeatable || Box::pin(self.confirms_expiry(connection)).await)
+        {
             connection.spent.cancel();
             return Err(Problem::new(Cause::Stopped, "it ended its session", "Try again.").into());
         }
@@ -203,6 +213,37 @@ impl Endpoint {
         }
         let is_unanswered = id.is_some_and(|id| connection.is_pending(id));
         if is_unanswered { Err(self.web.unexpected(status, &body)) } else { Ok(()) }
+    }
+
+    fn outbound(&self, connection: &Connection, message: Message, extra: HeaderMap) -> Outbound {
+        let mut headers = self.session_headers(connection);
+        headers.extend(extra);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        mirror_body(&message, &mut headers);
+        Outbound { method: Method::POST, headers, body: message.to_vec().into() }
+    }
+
+    fn probe(&self, connection: &Connection) -> Outbound {
+        let probe = refusal::probe(connection.version.get().copied());
+        self.outbound(connection, probe, HeaderMap::new())
+    }
+
+    /// Calls that are refused together share one probe.
+    async fn confirms_expiry(&self, connection: &Connection) -> bool {
+        let mut has_expired = self.has_expired.lock().await;
+        if !*has_expired {
+            let probing = async {
+                let response =
+                    self.web.send(&self.url, &self.probe(connection), None).await.ok()?;
+                let status = response.status();
+                Some(
+                    status.is_client_error()
+                        && says_session_ended(status, &self.web.body(response).await.ok()?),
+                )
+            };
+            *has_expired = timeout(PROBE_TIMEOUT, probing).await == Ok(Some(true));
+        }
+        *has_expired
     }
 
     /// Reads a request's stream up to its reply. A legacy server may close it to be polled.
@@ -251,8 +292,8 @@ impl Endpoint {
         if let Some(last_id) = &position.last_id {
             headers.insert("last-event-id", last_id.clone());
         }
-        let response = self.web.send(Method::GET, &self.url, headers, Bytes::new()).await;
-        response.ok().filter(web::is_event_stream)
+        let request = Outbound::without_body(Method::GET, headers);
+        self.web.send(&self.url, &request, None).await.ok().filter(web::is_event_stream)
     }
 
     async fn pump(
@@ -315,11 +356,4 @@ fn mirror_body(message: &Message, mirrored: &mut HeaderMap) {
         let subject = headers::subject(method, params);
         mirrored.extend(subject.map(|subject| (headers::NAME, headers::encode(&subject))));
     }
-}
-
-/// The specification says 404, but the TypeScript SDK's examples answer 400 and are much copied.
-fn has_forgotten_session(status: StatusCode, body: &[u8]) -> bool {
-    let names_session =
-        || memchr::memmem::find(&body.to_ascii_lowercase(), b"session id").is_some();
-    status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && names_session())
 }

@@ -2,6 +2,7 @@
 
 mod http;
 mod process;
+mod refusal;
 mod stderr;
 pub mod stream;
 mod web;

@@ -1,5 +1,6 @@
 //! HTTP requests to one remote server, and what each way of failing means.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -9,9 +10,12 @@ use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderMap, Method, StatusCode};
 use reqwest::Response;
 use sse_stream::{Sse, SseByteStream};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 use url::Url;
 
 use super::Connector;
+use super::refusal::{PROBE_TIMEOUT, Refusal};
 use crate::config::{Redactor, Remote, Secret};
 use crate::problem::{Cause, Problem, Result};
 use crate::upstream::Failure;
@@ -23,15 +27,43 @@ pub struct Web {
     client: reqwest::Client,
     remote: Remote,
     redactor: Redactor,
+    findings: Mutex<Findings>,
+}
+
+/// An HTTP request, less its address and the entry's own headers.
+pub struct Outbound {
+    pub method: Method,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+/// Makes a request that does nothing.
+pub type Probe<'a> = &'a (dyn Fn() -> Outbound + Sync);
+
+/// What earlier probes have shown.
+#[derive(Default)]
+struct Findings {
+    /// Where the server sends every request on to.
+    redirect: Option<Url>,
+    /// A token that was good when a call got 401. Renewing it may since have revoked it, which
+    /// must not make it seem the cause for other calls.
+    good_token: Option<Secret>,
+}
+
+impl Outbound {
+    pub fn without_body(method: Method, headers: HeaderMap) -> Self {
+        Self { method, headers, body: Bytes::new() }
+    }
 }
 
 impl Web {
     pub fn new(remote: &Remote, connector: &Connector) -> Result<Self> {
         let redactor = connector.launch.redactor.clone();
         Ok(Self {
-            client: web_client::build(&remote.origin, remote.ca_file.as_deref())?,
+            client: web_client::build_sending_once(&remote.origin, remote.ca_file.as_deref())?,
             remote: remote.clone(),
             redactor,
+            findings: Mutex::default(),
         })
     }
 
@@ -39,36 +71,104 @@ impl Web {
         self.remote.url.expose().parse().expect("the config has checked it")
     }
 
-    /// Sends a request with the entry's headers. Being refused entry is a failure; what any
-    /// other status means is for the caller to say.
+    /// Sends a request with the entry's headers, and again after a redirect or with a renewed
+    /// token. One that must not run twice comes with a `probe`, which has to be refused as well.
+    ///
+    /// Being refused entry is a failure; what any other status means is for the caller to say.
     pub async fn send(
         &self,
-        method: Method,
         url: &Url,
-        headers: HeaderMap,
-        body: Bytes,
+        request: &Outbound,
+        probe: Option<Probe<'_>>,
     ) -> Result<Response, Failure> {
-        let attempt = async |token: Option<&Secret>| {
-            let mut request = self.client.request(method.clone(), url.clone()).body(body.clone());
-            request = request.headers(self.remote.headers.clone()).headers(headers.clone());
-            if let Some(token) = token {
-                request = request.bearer_auth(token.expose());
+        let mut url = Cow::Borrowed(url);
+        let mut token = oauth::token(&self.remote).await?;
+        let mut redirects = 0;
+        let mut has_renewed = false;
+        loop {
+            let response = self.attempt(&url, request, token.as_ref()).await?;
+            let Some(refusal) = Refusal::of(&response, &url) else { return Ok(response) };
+            let may_have_run = match probe {
+                Some(probe) => {
+                    !Box::pin(self.confirms(&refusal, &url, probe, token.as_ref())).await
+                }
+                None => false,
+            };
+            let failure = |problem| Failure { problem, may_have_run };
+            match (refusal, token.as_ref()) {
+                (Refusal::Moved(_), _) if may_have_run => {
+                    let hint = "It redirects only some requests. Report that to its maker.";
+                    return Err(failure(self.answered(&response, Cause::Protocol, hint)));
+                }
+                (Refusal::Moved(_), _) if redirects == web_client::MAX_REDIRECTS => {
+                    let hint = "It redirects in a circle. Check `url`.";
+                    return Err(failure(self.answered(&response, Cause::Protocol, hint)));
+                }
+                (Refusal::Moved(target), _) => {
+                    url = Cow::Owned(target);
+                    redirects += 1;
+                }
+                (Refusal::Unauthorized, Some(refused)) if !has_renewed => {
+                    token = oauth::renew(&self.remote, refused.clone()).await.map_err(failure)?;
+                    has_renewed = true;
+                    if token.is_none() {
+                        return Err(failure(self.refused(&response).await));
+                    } else if may_have_run {
+                        let hint = "Its login has been renewed, in case that was the cause.";
+                        return Err(failure(self.answered(&response, Cause::Unauthorized, hint)));
+                    }
+                }
+                _ => return Err(failure(self.refused(&response).await)),
             }
-            request.send().await.map_err(|error| self.unreachable(error))
+        }
+    }
+
+    async fn attempt(
+        &self,
+        url: &Url,
+        Outbound { method, headers, body }: &Outbound,
+        token: Option<&Secret>,
+    ) -> Result<Response, Failure> {
+        let mut request = self.client.request(method.clone(), url.clone()).body(body.clone());
+        request = request.headers(self.remote.headers.clone()).headers(headers.clone());
+        if let Some(token) = token {
+            request = request.bearer_auth(token.expose());
+        }
+        request.send().await.map_err(|error| self.unreachable(error))
+    }
+
+    /// Whether the server refuses in this way even a request that does nothing.
+    async fn confirms(
+        &self,
+        refusal: &Refusal,
+        url: &Url,
+        probe: Probe<'_>,
+        token: Option<&Secret>,
+    ) -> bool {
+        let mut findings = self.findings.lock().await;
+        let is_good = |token: &Secret| {
+            findings.good_token.as_ref().is_some_and(|good| good.expose() == token.expose())
         };
-        let token = oauth::token(&self.remote).await?;
-        let mut response = attempt(token.as_ref()).await?;
-        if let Some(refused) = token.filter(|_| response.status() == StatusCode::UNAUTHORIZED)
-            && let Some(renewed) = oauth::renew(&self.remote, refused).await?
-        {
-            response = attempt(Some(&renewed)).await?;
+        match refusal {
+            Refusal::Moved(target) if findings.redirect.as_ref() == Some(target) => return true,
+            Refusal::Unauthorized if token.is_some_and(is_good) => return false,
+            _ => {}
         }
-        match response.status() {
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Err(self.refused(&response).await.into())
-            }
-            _ => Ok(response),
+        let Ok(Ok(response)) = timeout(PROBE_TIMEOUT, self.attempt(url, &probe(), token)).await
+        else {
+            return false;
+        };
+        let is_confirmed = Refusal::of(&response, url).as_ref() == Some(refusal);
+        match refusal {
+            Refusal::Moved(target) if is_confirmed => findings.redirect = Some(target.clone()),
+            Refusal::Unauthorized if !is_confirmed => findings.good_token = token.cloned(),
+            _ => {}
         }
+        is_confirmed
+    }
+
+    fn answered(&self, response: &Response, cause: Cause, hint: &str) -> Problem {
+        Problem::new(cause, format!("{} answered {}", self.remote.origin, response.status()), hint)
     }
 
     /// A response that is not what MCP calls for.
@@ -85,8 +185,7 @@ impl Web {
             429 | 500.. => "The server is in trouble. Try again later.",
             _ => "Check that `url` is its MCP endpoint, which often ends in /mcp.",
         };
-        let may_have_run = status.is_success() || status.is_server_error();
-        Failure { problem: Problem::new(Cause::Protocol, detail, hint), may_have_run }
+        Failure { problem: Problem::new(Cause::Protocol, detail, hint), may_have_run: true }
     }
 
     pub fn cut_off(&self) -> Failure {
