@@ -5,12 +5,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Context, Service, text};
-use crate::config::BUILT_IN;
+use crate::config::{BUILT_IN, Scope};
+use crate::protocol::meta;
 use crate::router::Gateway;
 use crate::shell;
+use crate::upstream::Identity;
 
 /// `doctor` may have to install servers and index their tools.
 const COMMAND_TIMEOUT: Duration = Duration::from_mins(30);
@@ -74,11 +77,35 @@ impl Inspector {
         }
     }
 
-    async fn restart(&self, server: &str) -> Result<String, String> {
+    async fn status(&self) -> Result<String, String> {
+        // A last error quotes the stderr of any host's process.
+        if self.gateway()?.has_many_hosts() {
+            self.command(&["mcp-status", "--no-last-errors"]).await
+        } else {
+            self.command(&["mcp-status"]).await
+        }
+    }
+
+    /// The log file has the stderr of every host's process.
+    async fn logs(&self, server: &str, host: Identity) -> Result<String, String> {
+        let gateway = self.gateway()?;
+        let config = gateway.config();
+        let entry = config.server(server).map_err(|problem| problem.to_string())?;
+        if !gateway.has_many_hosts() || entry.scope != Scope::Session || entry.is_remote() {
+            return self.command(&["logs", "--", server]).await;
+        }
+        let stderr = gateway.pool.stderr_for(&entry.name, host);
+        if stderr.is_empty() {
+            return Ok(format!("`{server}` has written nothing for this host."));
+        }
+        Ok(stderr)
+    }
+
+    async fn restart(&self, server: &str, host: Identity) -> Result<String, String> {
         let gateway = self.gateway()?;
         gateway.config().server(server).map_err(|problem| problem.to_string())?;
         gateway.pool.end_shared(server).await;
-        gateway.pool.restart(server);
+        gateway.pool.restart_for(server, host);
         Ok(format!(
             "`{server}` will start afresh at its next call, unless only other gateways are running it."
         ))
@@ -99,12 +126,14 @@ impl Service for Inspector {
         tools.into()
     }
 
-    async fn call(&self, tool: &str, arguments: JsonObject, _: &Context) -> Answer {
+    async fn call(&self, tool: &str, arguments: JsonObject, context: &Context) -> Answer {
         let server = arguments.get("server").and_then(|it| it.as_str()).unwrap_or_default();
+        let host = context.meta.get(meta::HOST).and_then(|host| Identity::deserialize(host).ok());
+        let host = host.ok_or("The call does not say which host it is from")?;
         match tool {
-            "status" => self.command(&["mcp-status"]).await,
-            "logs" => self.command(&["logs", "--", server]).await,
-            "restart" => self.restart(server).await,
+            "status" => self.status().await,
+            "logs" => self.logs(server, host).await,
+            "restart" => self.restart(server, host).await,
             command => self.command(&[command]).await,
         }
         .map(text)
@@ -116,7 +145,9 @@ impl Service for Inspector {
 
     async fn prompt(&self, name: &str, _: JsonObject) -> Option<String> {
         let (_, _, task) = PROMPTS.into_iter().find(|prompt| prompt.0 == name)?;
-        let report = self.command(&[name]).await.unwrap_or_else(|failure| failure);
+        let report =
+            if name == "mcp-status" { self.status().await } else { self.command(&[name]).await };
+        let report = report.unwrap_or_else(|failure| failure);
         Some(format!("Below is the output of `gateway {name}`. {task}\n\n{report}"))
     }
 }

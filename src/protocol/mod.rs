@@ -17,6 +17,8 @@ use crate::wire::{Json, Object};
 pub mod meta {
     /// Marks a block of a result as instructions, which must outlast the result.
     pub const GUIDANCE: &str = "gateway/guidance";
+    /// Tells the `gateway` server which host is calling.
+    pub const HOST: &str = "gateway/host";
     /// Without it, Claude Code may hide a tool behind a search of its own.
     pub const ALWAYS_LOAD: &str = "anthropic/alwaysLoad";
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";

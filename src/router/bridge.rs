@@ -12,11 +12,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Caller;
-use super::host::Conversation;
 use super::relay::{Call, Outgoing, client_for};
 use crate::protocol::{self, headers, meta, translate};
 use crate::sync::Lock;
-use crate::upstream::Question;
+use crate::upstream::{Identity, Question};
 use crate::wire::{Json, Object, Reply, RpcError};
 
 const STATE_PREFIX: &str = "gateway:";
@@ -36,12 +35,12 @@ struct Parked {
     _expiry: AbortOnDropHandle<()>,
 }
 
-/// Only the same request from the same session may resume a call.
-type Binding = (Conversation, String);
+/// Only the same request from the same host may resume a call.
+type Binding = (Identity, String);
 
 fn binding(caller: &Caller, outgoing: &Outgoing) -> Binding {
     let subject = headers::subject(outgoing.method, &outgoing.params).unwrap_or_default();
-    (caller.host.conversation(), format!("{} {} {subject}", outgoing.server.name, outgoing.method))
+    (caller.host.identity(), format!("{} {} {subject}", outgoing.server.name, outgoing.method))
 }
 
 /// Holds a legacy server's call, and gives its question to the modern host as a result.

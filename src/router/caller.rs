@@ -45,7 +45,7 @@ impl Caller {
 
     pub fn requester(&self) -> Requester {
         let owner = self.host.session().map(|_| self.host.clone() as Arc<dyn Owner>);
-        Requester { client: self.client.clone(), owner, profile: self.host.profile.clone() }
+        Requester { client: self.client.clone(), owner, host: self.host.identity() }
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

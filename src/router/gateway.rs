@@ -1,12 +1,13 @@
 //! The state that all of a process's hosts share.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use super::bridge::ParkedCalls;
 use super::caller::Caller;
-use super::host::{Conversation, Host};
+use super::host::Host;
 use super::pages;
 use super::record::CallRecord;
 use super::tasks::TaskRoute;
@@ -16,7 +17,7 @@ use crate::embedding::Embedder;
 use crate::problem::Problem;
 use crate::protocol::Abilities;
 use crate::sync::Lock;
-use crate::upstream::{Pool, Schemas, Server};
+use crate::upstream::{Identity, Pool, Schemas, Server};
 use tokio_util::task::TaskTracker;
 
 /// How many linked addresses, and how many tasks, have their owners remembered.
@@ -44,10 +45,13 @@ pub struct Gateway {
     catalogs: Mutex<HashMap<Outlook, (u64, Arc<Catalog>)>>,
     /// The hosts that have a session.
     pub(super) hosts: Mutex<BTreeMap<u64, Weak<Host>>>,
-    /// The servers that have linked to addresses which are in no list.
-    pub(super) linked: Remembered<String, Arc<str>>,
-    /// By conversation and the id that the host knows.
-    pub(super) tasks: Remembered<(Conversation, String), TaskRoute>,
+    has_many_hosts: AtomicBool,
+    /// The servers that have given a host links to addresses which are in no list.
+    pub(super) linked: Remembered<(Identity, String), Arc<str>>,
+    /// By host and the id that it knows.
+    pub(super) tasks: Remembered<(Identity, String), TaskRoute>,
+    /// Every task that some host has been told of, by its server and that server's id for it.
+    pub(super) taken_tasks: Remembered<(Arc<str>, String), ()>,
     pub(super) parked: ParkedCalls,
     /// The results that are being read a page at a time.
     pub(super) texts: LazyLock<pages::Texts>,
@@ -66,6 +70,8 @@ impl Gateway {
             hosts: Mutex::default(),
             linked: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
             tasks: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
+            taken_tasks: LazyLock::new(|| moka::sync::Cache::new(REMEMBERED_OWNERS)),
+            has_many_hosts: AtomicBool::new(false),
             parked: ParkedCalls::default(),
             embedder: Embedder::default(),
             texts: LazyLock::new(pages::texts),
@@ -81,6 +87,15 @@ impl Gateway {
     pub fn reconfigure(&self, config: Config) {
         *self.config.locked() = config.into();
         self.pool.reconfigure(&self.config());
+    }
+
+    /// From now on, what one host has done must be kept from the others.
+    pub fn open_to_many_hosts(&self) {
+        self.has_many_hosts.store(true, Relaxed);
+    }
+
+    pub fn has_many_hosts(&self) -> bool {
+        self.has_many_hosts.load(Relaxed)
     }
 
     pub fn hosts(&self) -> Vec<Arc<Host>> {

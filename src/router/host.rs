@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 use crate::config::hooks::HookEvent;
 use crate::protocol::{Abilities, Client, ListKind, LogLevel};
 use crate::sync::Lock;
-use crate::upstream::{Owner, Question, Subscription};
+use crate::upstream::{Identity, Owner, Question, Subscription};
 use crate::wire::{
     Backlog, Json, Message, Notification, Object, Outbox, Reply, Response, RpcError,
 };
@@ -33,12 +33,9 @@ pub enum HostKind {
     Sole,
     /// A legacy session over HTTP.
     Session,
-    /// One modern request over HTTP.
-    Stateless,
+    /// One modern request over HTTP, and the host that it came from.
+    Stateless(Identity),
 }
-
-/// Whose requests may refer to each other: a session's, or else all that have one profile.
-pub type Conversation = (Option<u64>, Option<Arc<str>>);
 
 #[derive(Default)]
 struct State {
@@ -83,8 +80,11 @@ impl Host {
         self.state.locked().log_level = Some(level);
     }
 
-    pub(super) fn conversation(&self) -> Conversation {
-        (self.session(), self.profile.clone())
+    pub(super) fn identity(&self) -> Identity {
+        match self.kind {
+            HostKind::Sole | HostKind::Session => Identity(self.id),
+            HostKind::Stateless(identity) => identity,
+        }
     }
 
     /// Notes that a session has begun.
@@ -101,13 +101,13 @@ impl Host {
     }
 
     pub(super) fn session(&self) -> Option<u64> {
-        (self.kind != HostKind::Stateless).then_some(self.id)
+        matches!(self.kind, HostKind::Sole | HostKind::Session).then_some(self.id)
     }
 
     /// Passes a notification, such as that its roots have changed, to its own legacy servers.
     pub fn broadcast(&self, notification: &Notification) {
         let is_about_roots = notification.method.starts_with("notifications/roots/");
-        for (_, link) in self.gateway.pool.links_of(self.id) {
+        for (_, link) in self.gateway.pool.links_of(self.identity()) {
             let concerns_it = !is_about_roots || link.client.abilities.contains(Abilities::ROOTS);
             if concerns_it && !link.version.is_modern() {
                 link.connection.send(Message::Notification(notification.clone()));
@@ -201,7 +201,9 @@ impl Host {
             guard::note_session(self, HookEvent::SessionEnd);
         }
         let _held = std::mem::take(&mut *self.state.locked());
-        self.session().into_iter().for_each(|id| self.gateway.pool.release(id));
+        if self.session().is_some() {
+            self.gateway.pool.release(self.identity());
+        }
     }
 
     /// A modern host can only be asked during a call, but servers ask for roots as they start.
@@ -214,10 +216,6 @@ impl Host {
 }
 
 impl Owner for Host {
-    fn id(&self) -> u64 {
-        self.id
-    }
-
     fn is_sole(&self) -> bool {
         self.kind == HostKind::Sole
     }

@@ -117,7 +117,7 @@ async fn set_log_level(caller: &Caller, params: &Object) -> Reply {
     let level: Option<LogLevel> = params.get("level").and_then(Json::decode);
     let level = level.ok_or_else(|| RpcError::invalid_params("`level` is not a log level"))?;
     caller.host.set_log_level(level);
-    let links = caller.gateway().pool.links_of(caller.host.id);
+    let links = caller.gateway().pool.links_of(caller.host.identity());
     futures_util::future::join_all(links.iter().map(|(_, link)| link.log_from(level))).await;
     Ok(Json::EMPTY_OBJECT)
 }

@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Caller;
-use super::host::Conversation;
 use super::meta_tools::READ_PAGE;
 use super::tools::Refusal;
 use crate::protocol;
+use crate::upstream::Identity;
 use crate::wire::{Json, Object};
 
 const KEPT_BYTES: usize = 128 << 20;
 const KEPT_FOR: Duration = Duration::from_hours(1);
 const MIN_PAGE_BYTES: usize = 256;
 
-pub(super) type Texts = moka::sync::Cache<(Conversation, String), Arc<str>>;
+pub(super) type Texts = moka::sync::Cache<(Identity, String), Arc<str>>;
 
 pub(super) fn texts() -> Texts {
     let texts = Texts::builder().max_capacity(KEPT_BYTES as u64).time_to_idle(KEPT_FOR);
@@ -32,7 +32,7 @@ pub(super) fn cut(caller: &Caller, result: Json, page_bytes: usize) -> Json {
         Some(text) if text.len() > page_bytes.max(MIN_PAGE_BYTES) => {
             let id = protocol::unguessable()[..16].to_owned();
             let first = page(&text, &id, 0, page_bytes);
-            caller.gateway().texts.insert((caller.host.conversation(), id), text.into());
+            caller.gateway().texts.insert((caller.host.identity(), id), text.into());
             block.edited(|block| block.set("text", first))
         }
         _ => block,
@@ -45,7 +45,7 @@ pub(super) fn read(caller: &Caller, params: &Object) -> Result<Json, Refusal> {
     let cursor = params.child("arguments").text("cursor").map(String::from).unwrap_or_default();
     let page_bytes = caller.gateway().config().page_bytes.unwrap_or(usize::MAX);
     let found = cursor.trim().split_once('-').and_then(|(id, start)| {
-        let text = caller.gateway().texts.get(&(caller.host.conversation(), id.into()))?;
+        let text = caller.gateway().texts.get(&(caller.host.identity(), id.into()))?;
         let start = start.parse().ok().filter(|&start| text.is_char_boundary(start))?;
         Some(page(&text, id, start, page_bytes))
     });

@@ -6,10 +6,11 @@ use http::HeaderMap;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Caller, bridge, tasks};
+use crate::config::BUILT_IN;
 use crate::problem::{Cause, Problem};
-use crate::protocol::{Client, translate};
+use crate::protocol::{Client, meta, translate};
 use crate::upstream::{self, Event, Exchange, Failure, Lease, Question, Server};
-use crate::wire::{Object, Reply, RpcError, code};
+use crate::wire::{Json, Object, Reply, RpcError, code};
 
 pub struct Outgoing<'a> {
     pub server: &'a Arc<Server>,
@@ -161,6 +162,9 @@ async fn open(
     translate::request(&mut params, &client, level, link.version);
     if link.version.is_modern() && !Arc::ptr_eq(&client, &caller.client) {
         translate::stamp(&mut params, &client, link.version);
+    }
+    if &*outgoing.server.name == BUILT_IN {
+        params.edit_child("_meta", |own| own.set(meta::HOST, Json::of(caller.host.identity())));
     }
     if tasks::is_run_for_host(outgoing, &lease) {
         params.set("task", Object::new());

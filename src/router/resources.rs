@@ -64,8 +64,10 @@ fn claimant<'a, 'b>(
         return Some((source, own_uri));
     }
     let resources = catalog.resources();
-    let linked =
-        || catalog.source(&caller.gateway().linked.get(uri)?).filter(|source| source.is_whole);
+    let linked = || {
+        let server = caller.gateway().linked.get(&(caller.host.identity(), uri.into()))?;
+        catalog.source(&server).filter(|source| source.is_whole)
+    };
     Some((resources.named_by(uri).or_else(linked).or_else(|| resources.matched_by(uri))?, uri))
 }
 
@@ -97,7 +99,9 @@ pub fn publish(caller: &Caller, catalog: &Catalog, source: &Source, uri: &Json) 
             return Resources::alias(&text, server).into();
         }
         Some(_) => {}
-        None => caller.gateway().linked.insert(text.into(), server.clone()),
+        None => {
+            caller.gateway().linked.insert((caller.host.identity(), text.into()), server.clone())
+        }
     }
     uri.clone()
 }

@@ -71,19 +71,21 @@ pub fn publish(caller: &Caller, lease: Lease, result: Json) -> Json {
 
 /// The id that the host gets: the server's own, unless another server has already used it.
 fn remember(caller: &Caller, server: &Arc<Server>, own_id: &str) -> String {
-    let (tasks, session) = (&caller.gateway().tasks, caller.host.conversation());
-    let taken = tasks
-        .get(&(session.clone(), own_id.into()))
-        .is_some_and(|it| it.server.name != server.name);
-    let id = if taken { format!("{}/{own_id}", server.name) } else { own_id.into() };
-    tasks
-        .insert((session, id.clone()), TaskRoute { server: server.clone(), own_id: own_id.into() });
+    let gateway = caller.gateway();
+    let host = caller.host.identity();
+    let earlier = gateway.tasks.get(&(host, own_id.into()));
+    let is_used = earlier.is_some_and(|it| it.server.name != server.name);
+    let id = if is_used { format!("{}/{own_id}", server.name) } else { own_id.into() };
+    let route = TaskRoute { server: server.clone(), own_id: own_id.into() };
+    gateway.tasks.insert((host, id.clone()), route);
+    gateway.taken_tasks.insert((server.name.clone(), own_id.into()), ());
     id
 }
 
-/// A task outlives a gateway, so an id that is new to us goes to the one server with tasks.
+/// A task outlives a gateway, so an id that no host has had from us goes to the one server with
+/// tasks.
 pub fn route_of(caller: &Caller, id: &str) -> Result<TaskRoute, RpcError> {
-    let known = caller.gateway().tasks.get(&(caller.host.conversation(), id.into()));
+    let known = caller.gateway().tasks.get(&(caller.host.identity(), id.into()));
     let presumed = || {
         let catalog = caller.catalog();
         let mut candidates = catalog.whole_sources().filter(|source| {
@@ -91,7 +93,9 @@ pub fn route_of(caller: &Caller, id: &str) -> Result<TaskRoute, RpcError> {
         });
         let only = candidates.next().filter(|_| candidates.next().is_none())?;
         let route = TaskRoute { server: only.server.clone(), own_id: id.into() };
-        caller.client.version.is_modern().then_some(route)
+        let is_taken =
+            caller.gateway().taken_tasks.contains_key(&(only.server.name.clone(), id.into()));
+        (caller.client.version.is_modern() && !is_taken).then_some(route)
     };
     known.or_else(presumed).ok_or_else(|| RpcError::invalid_params(format!("Unknown task: {id}")))
 }
@@ -108,7 +112,7 @@ pub async fn forward(caller: &Caller, method: &str, mut params: Object) -> Reply
 
 /// Only this host's own servers are asked: a shared one would list other hosts' tasks.
 pub async fn list(caller: &Caller) -> Reply {
-    let mut links = caller.gateway().pool.links_of(caller.host.id);
+    let mut links = caller.gateway().pool.links_of(caller.host.identity());
     links.retain(|(_, link)| link.offers(&["tasks", "list"]));
     let lists: Vec<_> = links.iter().map(|(server, link)| list_of(caller, server, link)).collect();
     Ok(Object::new().with("tasks", Json::array_of(join_all(lists).await.concat())).into())

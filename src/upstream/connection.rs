@@ -1,7 +1,7 @@
 //! One connection to a server: mints request ids, and finds the call that each message is for.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
@@ -72,6 +72,7 @@ pub struct Connection {
     /// Calls that were given up and never answered, each with its host and when.
     abandoned: Mutex<BTreeMap<u64, (u64, Instant)>>,
     questions: DashMap<Json, CancellationToken>,
+    has_asked: AtomicBool,
     /// Takes what belongs to no call.
     unsolicited: mpsc::Sender<Event>,
 }
@@ -110,6 +111,7 @@ impl Connection {
             pending: DashMap::with_shard_amount(2),
             abandoned: Mutex::default(),
             questions: DashMap::with_shard_amount(2),
+            has_asked: AtomicBool::new(false),
             unsolicited,
         })
     }
@@ -215,6 +217,11 @@ impl Connection {
         self.has_calls() || !self.abandoned().is_empty()
     }
 
+    /// Whether the server has ever had a question for a host.
+    pub fn has_asked(&self) -> bool {
+        self.has_asked.load(Relaxed)
+    }
+
     pub fn is_pending(&self, id: u64) -> bool {
         self.pending.contains_key(&id)
     }
@@ -310,6 +317,7 @@ impl Connection {
             let refusal = RpcError::internal("Too many requests await an answer");
             return drop(self.send(Message::response(request.id, Err(refusal))));
         }
+        self.has_asked.fetch_or(request.method != "ping", Relaxed);
         let withdrawn = CancellationToken::new();
         self.questions.insert(request.id.clone(), withdrawn.clone());
         let question = Question { request, withdrawn, connection: Some(self.clone()) };

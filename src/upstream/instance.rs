@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::backoff::Backoff;
 use super::run::Run;
 use super::topics::{Following, Topic};
-use super::{Link, Question, Schemas, Server};
+use super::{Link, Question, Schemas, Server, Stderr};
 use crate::problem::{Cause, Problem, Result};
 use crate::protocol::Client;
 use crate::sync::Lock;
@@ -19,7 +19,6 @@ use crate::wire::{Backlog, Notification, RpcError};
 
 /// The host that an instance belongs to, which gets what the server says outside any call.
 pub trait Owner: Send + Sync {
-    fn id(&self) -> u64;
     /// Whether it is the only host that this gateway will ever have.
     fn is_sole(&self) -> bool;
     fn backlog(&self) -> Arc<Backlog>;
@@ -37,6 +36,8 @@ pub struct Instance {
     pub(super) state: Mutex<State>,
     /// Held for the whole of a run, so that one process of it has gone before the next starts.
     pub(super) turn: tokio::sync::Mutex<Backoff>,
+    /// That of its latest run.
+    pub(super) stderr: Mutex<Option<Arc<Stderr>>>,
     tasks: TaskTracker,
 }
 
@@ -100,7 +101,16 @@ impl Instance {
             followed: HashMap::new(),
             last_listener: 0,
         });
-        Arc::new(Self { server, owner, has_siblings, stop, state, turn: Default::default(), tasks })
+        Arc::new(Self {
+            server,
+            owner,
+            has_siblings,
+            stop,
+            state,
+            turn: Default::default(),
+            stderr: Mutex::default(),
+            tasks,
+        })
     }
 
     /// The running server, started for `client()` if need be. Racing callers share one start,
@@ -174,14 +184,19 @@ impl Instance {
         state.phase = Phase::Stopped;
     }
 
-    /// Takes what it lists now, and says whether that is news. A change that calls may have
-    /// caused is kept from the cache, which the hosts of other copies go by.
+    /// Whether what it lists must be kept from the cache, which other hosts go by, since it may
+    /// come from this host's calls or answers, such as its roots.
+    pub(super) fn lists_privately(&self, link: &Link) -> bool {
+        self.has_siblings && (self.state.locked().has_served || link.connection.has_asked())
+    }
+
+    /// Takes what it lists now, and says whether that is news.
     pub(super) fn relearn(&self, link: &Link, schemas: Schemas) -> bool {
         let is_same = |known: &Arc<Schemas>| known.looks_like(&schemas);
         let own = link.own_listing.locked().clone();
         let cached = self.server.schemas(link.client.abilities);
         let is_news = !own.as_ref().or(cached.as_ref()).is_some_and(is_same);
-        let is_private = self.has_siblings && self.state.locked().has_served;
+        let is_private = self.lists_privately(link);
         if is_private && !cached.as_ref().is_some_and(is_same) {
             self.server.extend_baseline(&schemas);
             if is_news {

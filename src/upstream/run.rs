@@ -57,6 +57,7 @@ impl Run {
                 Connector::new(server, server.prepare().await?, unsolicited, &closing, &tasks)
                     .pausing_for(instance.owner.as_ref().map(|owner| owner.backlog()))
                     .preferring(self.client.version.generation());
+            *instance.stderr.locked() = Some(connector.stderr.clone());
             let (link, _lists) = self.start(&connector).await?;
             instance.state.locked().phase = Phase::Running(link.clone());
             self.started.send_replace(Some(Ok(link.clone())));
@@ -116,8 +117,14 @@ impl Run {
             let hint = "Raise `startTimeout` if it is only slow; else check that it speaks MCP and awaits no input.";
             Problem::new(Cause::TimedOut, detail, hint)
         })??;
-        // A shared server speaks the generation that its first host had, which proves nothing.
-        server.learn(schemas, handshake.refused.filter(|_| !connector.is_shared()));
+        let cached = server.schemas(self.client.abilities);
+        if self.instance.lists_privately(&link) && cached.is_some_and(|it| !it.looks_like(&schemas))
+        {
+            self.instance.relearn(&link, schemas);
+        } else {
+            // A shared server speaks the generation that its first host had, which proves nothing.
+            server.learn(schemas, handshake.refused.filter(|_| !connector.is_shared()));
+        }
         self.instance.follow_again(&link).await;
         Ok((link, lists))
     }

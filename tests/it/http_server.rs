@@ -1,5 +1,7 @@
 //! `gateway serve --http`
 
+mod separation;
+
 use std::os::unix::fs::PermissionsExt;
 
 use reqwest::Method;

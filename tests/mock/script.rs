@@ -30,6 +30,8 @@ pub struct Script {
     pub sampling_tools: Vec<Box<RawValue>>,
     /// The items of other lists, by the member that holds them, such as `prompts`.
     pub lists: HashMap<String, Vec<Box<RawValue>>>,
+    /// Asks a legacy client for its roots, and lists them as its resources.
+    pub lists_roots: bool,
     pub instructions: Option<String>,
     /// Added to those that its lists imply.
     pub capabilities: serde_json::Map<String, serde_json::Value>,
@@ -109,6 +111,7 @@ impl Default for Script {
             tools: None,
             sampling_tools: Vec::new(),
             lists: HashMap::new(),
+            lists_roots: false,
             instructions: None,
             capabilities: serde_json::Map::new(),
             page_size: usize::MAX / 2,

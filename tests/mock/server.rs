@@ -188,6 +188,9 @@ impl Server {
             }
             "tools/list" => self.page("tools", params),
             "prompts/list" => self.page("prompts", params),
+            "resources/list" if script.lists_roots => {
+                json!({"resources": self.roots(context).await}).to_string()
+            }
             "resources/list" => self.page("resources", params),
             "resources/templates/list" => self.page("resourceTemplates", params),
             "skills/list" => self.page("skills", params),
@@ -214,6 +217,15 @@ impl Server {
             }
             _ => return react(Reaction::Refuse),
         }))
+    }
+
+    async fn roots(&self, context: &Context) -> Vec<Value> {
+        let (asker, answer) = oneshot::channel();
+        self.state.lock().unwrap().questions.insert("roots".into(), asker);
+        let request = json!({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"});
+        let _ = context.out.send(request.to_string());
+        let answer = answer.await.unwrap_or_default();
+        answer["result"]["roots"].as_array().cloned().unwrap_or_default()
     }
 
     /// Says which mock was asked, and for what.

@@ -21,6 +21,9 @@ pub struct Args {
     /// Keep showing it as it changes; with --json, one line for each change
     #[arg(long)]
     watch: bool,
+    /// For a host that must not see what other hosts' calls have caused
+    #[arg(long, hide = true)]
+    no_last_errors: bool,
 }
 
 pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
@@ -31,7 +34,12 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     if args.watch {
         return watch(context).await;
     }
-    let report = Report::new(&gateway).await;
+    let mut report = Report::new(&gateway).await;
+    if args.no_last_errors {
+        for row in &mut report.servers {
+            row.live.last_error = None;
+        }
+    }
     context.output.show(&report, |report| render::render(report, &gateway.config()));
     Ok(Verdict::failure_if(args.probe && report.servers.iter().any(|row| row.problem.is_some())))
 }

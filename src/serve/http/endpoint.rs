@@ -10,6 +10,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 
 use super::Server;
+use super::guard::bearer_token;
 use super::reply::{self, Pending, refusal};
 use super::sessions::HttpSession;
 use crate::protocol::{Client, Version, headers, meta};
@@ -73,7 +74,7 @@ async fn post(
     }
 }
 
-/// Each modern request is a conversation of its own, which ends when its response is dropped.
+/// Each modern request is a session of its own, which ends when its response is dropped.
 async fn post_modern(
     server: &Server,
     profile: Profile,
@@ -89,11 +90,16 @@ async fn post_modern(
     check_mirroring(&headers, request).map_err(|error| {
         reply::json(StatusCode::BAD_REQUEST, &Message::response(request.id.clone(), Err(error)))
     })?;
+    let hosts = &server.sessionless;
+    let identity = hosts.identify(bearer_token(&headers), profile.as_deref(), &request.params);
+    let presence = hosts.admit(identity, &server.gateway.pool);
+    let presence = presence.ok_or_else(|| unavailable("Too many hosts have requests open"))?;
     let (sink, queue) = Outbox::new(Arc::default());
-    let host = Host::new(server.gateway.clone(), HostKind::Stateless, profile, sink.clone());
+    let kind = HostKind::Stateless(identity);
+    let host = Host::new(server.gateway.clone(), kind, profile, sink.clone());
     let session = Session::new(host, server.draining.clone());
     let pending = Pending { queue, is_modern: true, may_stream: accepts_streams(&headers) };
-    let held = (Ending::Abandon(session.clone()), server.requests.token());
+    let held = (Ending::Abandon(session.clone()), server.requests.token(), presence);
     session.receive(Ok(message), &sink, Some(Box::new(headers))).await;
     Ok(pending.respond(held).await)
 }

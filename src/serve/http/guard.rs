@@ -106,11 +106,7 @@ impl Access {
         path: &str,
         headers: &HeaderMap,
     ) -> Result<Option<Arc<str>>, (StatusCode, &'static str)> {
-        let sent =
-            headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.split_once(' '));
-        let sent = sent
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim());
+        let sent = bearer_token(headers);
         let matches = |token: &Secret| {
             sent.is_some_and(|sent| sent.as_bytes().ct_eq(token.expose().as_bytes()).into())
         };
@@ -137,6 +133,11 @@ impl Access {
             Ok(profile.map(Arc::from))
         }
     }
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 fn is_endpoint(path: &str) -> bool {

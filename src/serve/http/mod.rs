@@ -4,6 +4,7 @@ mod endpoint;
 mod guard;
 mod metrics;
 mod reply;
+mod sessionless;
 mod sessions;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::metrics::Metrics;
+use self::sessionless::SessionlessHosts;
 use self::sessions::Sessions;
 use crate::platform;
 use crate::router::Gateway;
@@ -35,6 +37,7 @@ struct Server {
     gateway: Arc<Gateway>,
     access: Access,
     sessions: Sessions,
+    sessionless: SessionlessHosts,
     metrics: Metrics,
     /// Fires when no new work is to be taken.
     draining: CancellationToken,
@@ -50,11 +53,13 @@ pub fn serve(
     limits: SessionLimits,
 ) -> impl Future<Output = ()> {
     let termination = platform::termination();
+    gateway.open_to_many_hosts();
     let server = Arc::new(Server {
         metrics: Metrics::new(&gateway),
         gateway,
         access,
         sessions: Sessions::new(limits),
+        sessionless: SessionlessHosts::new(limits.count),
         draining: CancellationToken::new(),
         requests: TaskTracker::new(),
     });

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use dashmap::DashMap;
+use serde::{Deserialize, Serialize};
 use tokio::io::DuplexStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
@@ -20,7 +21,7 @@ use super::transport::InProcess;
 use super::{Link, Schemas, Server, share};
 use crate::config::{Config, Scope, ServerConfig};
 use crate::problem::Result;
-use crate::protocol::{Abilities, Client, Generation};
+use crate::protocol::{Abilities, Client};
 use crate::sync::Lock;
 use crate::wire::{Message, Object};
 
@@ -36,18 +37,22 @@ pub struct Pool {
     tasks: TaskTracker,
 }
 
+/// One host, over all its requests. All that is kept for a host is kept under this, and so is out of
+/// the reach of any other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity(pub u64);
+
 /// Who wants a server.
 #[derive(Clone)]
 pub struct Requester {
     pub client: Arc<Client>,
     /// `None` for a host that has no session.
     pub owner: Option<Arc<dyn Owner>>,
-    /// Hosts with different profiles may be different people.
-    pub profile: Option<Arc<str>>,
+    pub host: Identity,
 }
 
 /// One copy of a server, for people to read about.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Activity {
     pub state: String,
@@ -58,29 +63,34 @@ pub struct Activity {
 /// Whom an instance serves.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Tenant {
-    Host(u64),
-    /// A legacy session fixes the client's capabilities, so only clients that are alike share one.
-    Alike(Generation, Abilities, Option<Arc<str>>),
+    Host(Identity),
+    /// Such a host declares its capabilities with each request, but a legacy server is told once.
+    Sessionless(Identity, Abilities),
     /// A shared server is told of every capability, and each question is checked on its own.
     Everyone,
+}
+
+impl Tenant {
+    fn host(&self) -> Option<Identity> {
+        match self {
+            Self::Host(host) | Self::Sessionless(host, _) => Some(*host),
+            Self::Everyone => None,
+        }
+    }
 }
 
 impl Requester {
     /// The gateway itself, wanting to know all that a server offers.
     pub fn discovery() -> Self {
-        Self { client: Client::all_capable().into(), owner: None, profile: None }
+        Self { client: Client::all_capable().into(), owner: None, host: Identity(0) }
     }
 
     fn tenant(&self, scope: Scope) -> Tenant {
         match (&self.owner, scope) {
             (Some(owner), _) if owner.is_sole() || scope == Scope::Session => {
-                Tenant::Host(owner.id())
+                Tenant::Host(self.host)
             }
-            (_, Scope::Session) => Tenant::Alike(
-                self.client.version.generation(),
-                self.client.abilities,
-                self.profile.clone(),
-            ),
+            (_, Scope::Session) => Tenant::Sessionless(self.host, self.client.abilities),
             (_, Scope::Project | Scope::User) => Tenant::Everyone,
         }
     }
@@ -142,8 +152,29 @@ impl Pool {
     }
 
     /// Has every copy of a server start afresh at its next call.
-    pub fn restart(&self, server: &str) {
+    fn restart(&self, server: &str) {
         self.instances.iter().filter(|it| &*it.key().0 == server).for_each(|it| it.retire());
+    }
+
+    /// The same, but leaves alone the copies that are other hosts' own.
+    pub fn restart_for(&self, server: &str, host: Identity) {
+        for instance in self.copies_serving(server, host) {
+            instance.retire();
+        }
+    }
+
+    /// The end of what this host's copies of a server last wrote to stderr.
+    pub fn stderr_for(&self, server: &str, host: Identity) -> String {
+        let copies = self.copies_serving(server, host);
+        copies.iter().filter_map(|copy| Some(copy.stderr.locked().as_ref()?.tail())).collect()
+    }
+
+    fn copies_serving(&self, server: &str, host: Identity) -> Vec<Arc<Instance>> {
+        let copies = self.instances.iter().filter(|copy| {
+            let (name, tenant) = copy.key();
+            &**name == server && tenant.host().is_none_or(|owner| owner == host)
+        });
+        copies.map(|copy| copy.clone()).collect()
     }
 
     /// Ends the process that this gateway shares with others, which would outlast a restart.
@@ -215,7 +246,7 @@ impl Pool {
     }
 
     /// The servers that are running for this host alone.
-    pub fn links_of(&self, host: u64) -> Vec<(Arc<Server>, Arc<Link>)> {
+    pub fn links_of(&self, host: Identity) -> Vec<(Arc<Server>, Arc<Link>)> {
         let own = self.instances.iter().filter(|entry| entry.key().1 == Tenant::Host(host));
         own.filter_map(|instance| Some((instance.server.clone(), instance.link()?))).collect()
     }
@@ -236,8 +267,8 @@ impl Pool {
     }
 
     /// Stops the servers of a host that has gone.
-    pub fn release(&self, host: u64) {
-        self.stop_where(|_, tenant| *tenant == Tenant::Host(host));
+    pub fn release(&self, host: Identity) {
+        self.stop_where(|_, tenant| tenant.host() == Some(host));
     }
 
     fn stop_where(&self, is_due: impl Fn(&Arc<str>, &Tenant) -> bool) {

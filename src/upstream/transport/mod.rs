@@ -37,7 +37,7 @@ pub struct Connector {
     pub tasks: TaskTracker,
     /// If the server has a single host, that host's backlog: a full one pauses the server.
     host_backlog: Option<Arc<Backlog>>,
-    stderr: Arc<Stderr>,
+    pub stderr: Arc<Stderr>,
     sharing: Option<Sharing>,
     in_process: Option<InProcess>,
 }

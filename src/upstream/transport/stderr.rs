@@ -52,6 +52,17 @@ impl Stderr {
         ));
     }
 
+    /// Its last lines.
+    pub fn tail(&self) -> String {
+        let mut tail = self.tail.locked();
+        let text = self.clean(tail.make_contiguous());
+        if tail.len() < KEPT_BYTES {
+            return text;
+        }
+        // The first line has been cut, perhaps in the middle of a secret.
+        text.split_once('\n').map(|(_, rest)| rest.into()).unwrap_or_default()
+    }
+
     pub fn quote(&self) -> String {
         // Masking comes before any cut, which could leave half of a secret unrecognised.
         let text = self.clean(self.tail.locked().make_contiguous());

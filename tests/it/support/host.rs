@@ -18,6 +18,8 @@ pub struct Host {
     pub era: Era,
     pub version: &'static str,
     pub capabilities: Value,
+    /// The `clientInfo` of a modern host, which may have none.
+    pub client: Option<Value>,
     /// The result of `initialize` or `server/discover`.
     pub greeting: Value,
     pub(super) wire: Box<dyn Wire>,
@@ -41,6 +43,7 @@ impl Host {
             era,
             version,
             capabilities: json!({}),
+            client: None,
             greeting: Value::Null,
             wire,
             incoming,
@@ -95,6 +98,9 @@ impl Host {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = self.version.into();
             params["_meta"]["io.modelcontextprotocol/clientCapabilities"] =
                 self.capabilities.clone();
+            if let Some(client) = &self.client {
+                params["_meta"]["io.modelcontextprotocol/clientInfo"] = client.clone();
+            }
         }
         self.send_line(
             &json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string(),

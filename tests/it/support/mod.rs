@@ -9,7 +9,7 @@ mod sandbox;
 use std::time::{Duration, Instant};
 
 pub use host::{Era, Host};
-pub use http::{Answer, TOKEN, perform};
+pub use http::{Answer, HttpGateway, TOKEN, perform};
 pub use mock::Mock;
 pub use sandbox::Sandbox;
 use serde_json::{Value, json};
