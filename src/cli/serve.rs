@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, Restrictions, Verdict, output};
-use crate::config::{Expose, Locations, Secret};
+use crate::config::{Expose, Locations, Secret, duration};
 use crate::problem::{Cause, Problem, Result};
 use crate::router::Gateway;
 use crate::serve::http::{Access, SessionLimits};
@@ -48,7 +48,7 @@ struct HttpOptions {
     #[arg(long, value_name = "COUNT", default_value_t = 256, requires = "http")]
     max_sessions: usize,
     /// End a session that has been idle for this long
-    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = humantime::parse_duration, requires = "http")]
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = duration::parse, requires = "http")]
     session_timeout: Duration,
 }
 

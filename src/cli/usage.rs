@@ -102,8 +102,8 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     Ok(Verdict::Success)
 }
 
-fn as_written(time: &str) -> Result<(Duration, String), humantime::DurationError> {
-    Ok((humantime::parse_duration(time)?, time.into()))
+fn as_written(time: &str) -> Result<(Duration, String), String> {
+    Ok((crate::config::duration::parse(time)?, time.into()))
 }
 
 impl Tokens {

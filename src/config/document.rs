@@ -1,5 +1,6 @@
 //! One config file, checked key by key so that each mistake has a place and a small cost.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -8,44 +9,19 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::ORCHESTRATOR;
 use super::format::{Entry, FORMAT_VERSION, Settings, keys_of};
 use super::orchestration::Orchestration;
+use super::{ORCHESTRATOR, keys};
 use crate::editor::Source;
-use crate::problem::{Problem, Result, nearest};
+use crate::problem::{Problem, Result};
 
-const SERVERS_KEY: &str = "mcpServers";
-
-/// Other programs' names for our keys. Ignoring one would lose a setting without a word.
-const SYNONYMS: [(&str, &str); 14] = [
-    ("servers", SERVERS_KEY),
-    ("mcp", SERVERS_KEY),
-    ("context_servers", SERVERS_KEY),
-    ("cmd", "command"),
-    ("arguments", "args"),
-    ("environment", "env"),
-    ("serverUrl", "url"),
-    ("httpUrl", "url"),
-    ("includeTools", "allowTools"),
-    ("enabledTools", "allowTools"),
-    ("allowedTools", "allowTools"),
-    ("excludeTools", "denyTools"),
-    ("disabledTools", "denyTools"),
-    ("disallowedTools", "denyTools"),
-];
-
-/// Keys that must not be passed over where they do not apply, and where they do.
-const GUARD_KEYS: [(&str, &str); 6] = [
-    ("allowTools", "a server's entry"),
-    ("denyTools", "a server's entry"),
-    ("hooks", "the top level"),
-    ("readOnly", "the top level"),
-    ("holdChanges", "the top level"),
-    ("profiles", "the top level"),
-];
+pub const SERVERS_KEY: &str = "mcpServers";
 
 /// Keys whose value is one of a few lower-case words.
 const KEYWORD_KEYS: [&str; 6] = ["isolation", "type", "scope", "expose", "record", "autoExport"];
+
+/// Keys with guards inside, where the second member of one name would quietly replace the first.
+const NESTED_GUARD_KEYS: [&str; 5] = ["hooks", "profiles", "toolOverrides", "roles", "limits"];
 
 #[derive(Default)]
 pub struct Document {
@@ -141,33 +117,18 @@ impl Reader<'_> {
         }
     }
 
-    /// The key of `T` that a member means. One that resembles none is some editor's own, and is
-    /// passed over. A near miss is refused, since a misspelt `denyTools` must not be ignored.
+    /// The key of `T` that a member means, or `None` if it can be passed over.
     fn key<T: DeserializeOwned>(
         &mut self,
         member: &ast::ObjectProp,
     ) -> Result<Option<&'static str>> {
-        let (written, keys) = (member.name.as_str(), keys_of::<T>());
-        let letters = |key: &str| key.replace(['_', '-', ' '], "").to_lowercase();
-        let exact = keys.iter().find(|key| **key == written);
-        let found = exact.or_else(|| keys.iter().find(|key| letters(key) == letters(written)));
-        if let Some(key) = found {
-            return Ok(Some(key));
+        let place = self.source.place(member);
+        let key = keys::recognise(member, keys_of::<T>()).map_err(|it| it.within(&place))?;
+        if key.is_none() {
+            let detail = format!("{place}: unknown key `{}`", member.name.as_str());
+            self.warnings.push(Problem::invalid(detail, "It is ignored, and can be removed."));
         }
-        if let Some((key, home)) = GUARD_KEYS.iter().find(|it| letters(it.0) == letters(written)) {
-            let detail = format!("{}: `{key}` has no effect here", self.source.place(member));
-            return Err(Problem::invalid(detail, format!("Move it to {home}.")));
-        }
-        let synonym = SYNONYMS.iter().find(|(theirs, _)| letters(theirs) == letters(written));
-        let synonym = synonym.map(|(_, ours)| *ours).filter(|ours| keys.contains(ours));
-        let detail = format!("{}: unknown key `{written}`", self.source.place(member));
-        match synonym.or_else(|| nearest(written, keys.iter().copied()).first().copied()) {
-            Some(meant) => Err(Problem::invalid(detail, format!("Did you mean `{meant}`?"))),
-            None => {
-                self.warnings.push(Problem::invalid(detail, "It is ignored, and can be removed."));
-                Ok(None)
-            }
-        }
+        Ok(key)
     }
 
     /// Checks a member's value against `T`, and adds it to `fields`.
@@ -177,6 +138,11 @@ impl Reader<'_> {
         member: &ast::ObjectProp,
         fields: &mut Map<String, Value>,
     ) -> Result<()> {
+        if NESTED_GUARD_KEYS.contains(&key)
+            && let Some(twin) = first_repeated(&member.value)
+        {
+            return Err(repeated(&self.source.place(twin), twin.name.as_str()));
+        }
         let value = match Value::from(member.value.clone()) {
             Value::String(word) if KEYWORD_KEYS.contains(&key) => word.to_lowercase().into(),
             value => value,
@@ -212,6 +178,20 @@ fn without_value(error: &serde_json::Error) -> String {
         Some((_, "a map")) => "expected an object, in braces".into(),
         Some((_, expected)) => format!("expected {expected}"),
         None => message,
+    }
+}
+
+/// The first member, at any depth, whose object already has one of its name.
+fn first_repeated<'a>(value: &'a ast::Value<'a>) -> Option<&'a ast::ObjectProp<'a>> {
+    match value {
+        ast::Value::Array(array) => array.elements.iter().find_map(first_repeated),
+        ast::Value::Object(object) => {
+            let mut names = HashSet::new();
+            let members = &object.properties;
+            let twin = members.iter().find(|member| !names.insert(member.name.as_str()));
+            twin.or_else(|| members.iter().find_map(|member| first_repeated(&member.value)))
+        }
+        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! The config file's format. The comments here become its JSON Schema.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use super::hooks;
 use super::profile::ProfileEntry;
+use super::{duration, hooks};
 use crate::protocol::Version;
 
 /// The newest `version` that this release reads.
@@ -267,27 +267,22 @@ impl<'de> Deserialize<'de> for Scalar {
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(deserializer)?;
-        if text.parse::<f64>().is_ok() {
-            return Err(de::Error::custom(format!(
-                "editors disagree on the unit of a bare number: write \"{text}s\" or \"{text}ms\""
-            )));
-        }
-        // Ten years is as good as never, and cannot overflow a clock.
-        let longest = Duration::from_hours(10 * 365 * 24);
-        let span = humantime::parse_duration(&text.to_lowercase());
-        span.map(|span| Self(span.min(longest))).map_err(de::Error::custom)
+        duration::parse(&text).map(Self).map_err(de::Error::custom)
     }
 }
 
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(deserializer)?;
-        let rate = text.split_once('/').and_then(|(calls, period)| {
-            let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
-            let period = humantime::parse_duration(&format!("{one}{period}")).ok()?;
-            Some(Self { calls: calls.trim().parse().ok().filter(|&calls| calls > 0)?, period })
-        });
-        rate.ok_or_else(|| de::Error::custom("expected calls and a time, such as \"60/1m\""))
+        let malformed = || de::Error::custom("expected calls and a time, such as \"60/1m\"");
+        let (calls, period) = text.split_once('/').ok_or_else(malformed)?;
+        let calls: NonZeroUsize = calls.trim().parse().map_err(|_| malformed())?;
+        let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+        let period = duration::parse(&format!("{one}{period}")).map_err(de::Error::custom)?;
+        if period.is_zero() {
+            return Err(de::Error::custom("a time of zero would limit nothing"));
+        }
+        Ok(Self { calls: calls.get(), period })
     }
 }
 

@@ -2,11 +2,13 @@
 
 pub mod definitions;
 mod document;
+pub mod duration;
 pub mod edit;
 mod environment;
 mod expand;
 pub mod format;
 pub mod hooks;
+mod keys;
 mod launch;
 mod layers;
 mod locations;

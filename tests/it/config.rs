@@ -160,7 +160,7 @@ fn a_mistake_names_its_place_and_costs_only_its_server() {
     shape: ~/.config/gateway/config.json:6:41: `args`: expected a list, in square brackets
            → Correct the value; see docs/configuration.md.
 
-    unit: ~/.config/gateway/config.json:7:43: `timeout`: editors disagree on the unit of a bare number: write "60s" or "60ms"
+    unit: ~/.config/gateway/config.json:7:43: `timeout`: programs disagree on the unit of a bare number: write "60s" or "60ms"
           → Correct the value; see docs/configuration.md.
 
     both: ~/.config/gateway/config.json:8:5: it has both `command` and `url`
@@ -244,4 +244,72 @@ fn an_address_within_an_address_many_times_over_holds_nothing_up() {
     let url = "http://a.invalid/?x=%2525".to_owned() + &"http://a.invalid/?x=".repeat(60);
     sandbox.servers(json!({"deep": {"url": url}}));
     assert_eq!(sandbox.status_of("deep")["state"], "not-probed");
+}
+
+#[test]
+fn an_unknown_key_that_could_be_a_guard_is_an_error() {
+    let sandbox = Sandbox::new();
+    let state_with = |key: &str, value: &serde_json::Value| {
+        sandbox.servers(json!({"s": {"command": "sh", key: value}}));
+        sandbox.status_of("s")["state"].clone()
+    };
+    let guards = json!({
+        "blockedTools": ["x"], "deny": ["x"], "DENYLIST": ["x"], "tools": ["x"], "askTools": ["x"],
+        "permissions": {}, "sandbox": {}, "require_approval": true, "allowWrite": false,
+        "maxCalls": 1, "hoks": {}, "PreToolUse": [], "gateway": {"denyTools": ["x"]},
+    });
+    for (key, value) in guards.as_object().unwrap() {
+        assert_eq!(state_with(key, value), "invalid", "{key}");
+        for config in [json!({key: value}), json!({"orchestrator": {key: value}})] {
+            sandbox.config(config);
+            let run = sandbox.run(&["runs", "roles"]);
+            assert_eq!(run.status, 1, "{key}");
+            assert_contains!(run.stderr, "config.json:", key);
+        }
+    }
+    let harmless = json!({
+        "autoApprove": ["x"], "alwaysAllow": ["x"], "tools": ["*"], "icon": "x.png",
+        "_tools": "a note", "dev": {"watch": "*.js"}, "task": "x",
+    });
+    for (key, value) in harmless.as_object().unwrap() {
+        assert_eq!(state_with(key, value), "not-probed", "{key}");
+    }
+}
+
+#[test]
+fn a_guard_that_is_written_twice_is_an_error() {
+    let sandbox = Sandbox::new();
+    for (text, key) in [
+        (r#"{"hooks": {"PreToolUse": [], "PreToolUse": []}}"#, "PreToolUse"),
+        (r#"{"profiles": {"p": {"denyTools": ["x"], "denyTools": []}}}"#, "denyTools"),
+    ] {
+        sandbox.write(Sandbox::USER_CONFIG, text);
+        assert_contains!(sandbox.run(&["mcp-status"]).stderr, &format!("`{key}` appears twice"));
+    }
+}
+
+#[test]
+fn a_time_reads_the_same_in_a_rate_and_on_the_command_line() {
+    for (rate, period) in [("1/1M", "in 1m"), ("1/H", "in 1h"), ("1/1Month", "in 1month")] {
+        let (sandbox, _mock) = Sandbox::with_entry(json!({}), json!({"rateLimit": rate}));
+        let mut host = sandbox.host();
+        host.call("mock__echo", json!({}));
+        let response = host.call("mock__echo", json!({}));
+        let refusal = failure(&response);
+        assert_contains!(refusal, period);
+        assert_eq!(refusal.contains("month"), period.contains("month"), "{refusal}");
+    }
+
+    let sandbox = Sandbox::new();
+    for (time, reason) in [("60", "unit of a bare number"), ("1mo", "`mo` is no unit")] {
+        for entry in [json!({"timeout": time}), json!({"rateLimit": format!("5/{time}")})] {
+            sandbox.servers(json!({"git": entry}));
+            assert_contains!(sandbox.status_of("git")["problem"]["detail"], reason);
+        }
+        assert_contains!(sandbox.run(&["usage", "--since", time]).stderr, reason);
+        let serve = ["serve", "--http", "0", "--session-timeout", time];
+        assert_contains!(sandbox.run(&serve).stderr, reason);
+    }
+    sandbox.servers(json!({"git": {"rateLimit": "5/0s"}}));
+    assert_contains!(sandbox.status_of("git")["problem"]["detail"], "would limit nothing");
 }
