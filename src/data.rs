@@ -75,6 +75,19 @@ pub struct Package {
     /// A variable that may name the Python to run it with.
     #[serde(rename = "pythonVariable")]
     pub python_variable: Option<String>,
+    pub data: Option<DataInPackage>,
+}
+
+/// The knowledge graph that a package keeps among its own files, unless it is told otherwise.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DataInPackage {
+    /// The variable that names another file.
+    pub variable: String,
+    /// Within the package. A relative path in `variable` starts from it too.
+    pub folder: String,
+    /// The file's name, and then those that earlier versions gave it.
+    pub files: Vec<String>,
 }
 
 impl Package {

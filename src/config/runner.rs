@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Locations, Program};
+use super::{Locations, Program, registry};
 use crate::data::{LAUNCHERS, Package};
 use crate::problem::{Cause, Problem, Result};
 use crate::{files, platform, shell};
@@ -65,9 +65,7 @@ fn skip_npx(program: &mut Program, locations: &Locations) -> Option<()> {
     let (name, version) =
         program.args[at].expose().rsplit_once('@').filter(|(name, _)| !name.starts_with('-'))?;
     let environment = program.environment(&program.locate().ok()?);
-    let configured =
-        environment.iter().find(|(name, _)| name.eq_ignore_ascii_case("npm_config_cache"));
-    let cache = configured.map_or(locations.user_home.join(".npm"), |(_, folder)| folder.into());
+    let cache = registry::npm_cache(&environment, locations);
     let read = |path: PathBuf| serde_json::from_slice::<Value>(&files::read(&path).ok()??).ok();
 
     let found = std::fs::read_dir(cache.join("_npx")).ok()?.flatten().find_map(|folder| {

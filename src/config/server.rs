@@ -12,6 +12,7 @@ use super::expand::{Expander, Variables};
 use super::format::{Entry, OAuthChoice, Rate, Scalar, Scope, Span};
 use super::launch::{self, Launch, Resolver, Target};
 use super::layers::{Layered, overlay_fields};
+use super::registry::DataFile;
 use super::tool_policy::ToolPolicy;
 use super::{BUILT_IN, Locations, ORCHESTRATOR, Redactor, WORKER, registry, runner, secrets};
 use crate::data::KnownServer;
@@ -55,6 +56,7 @@ pub struct ServerConfig {
     pub(super) files: Vec<PathBuf>,
     /// The entry as it would be written out in full, placeholders unexpanded.
     entry: Entry,
+    data_file: Option<DataFile>,
     secret_commands: Vec<String>,
     variables: Arc<Variables>,
 }
@@ -88,7 +90,17 @@ impl ServerConfig {
         }
 
         let mut expander = variables.expander(&base);
-        let launch = looked_up.and_then(|_| {
+        let locations = &variables.locations;
+        let is_starter = known.is_some_and(|known| known.starter);
+        // A host that starts the gateway in the home folder gives that as its root too, and a
+        // server takes roots in place of the folders in its arguments.
+        if is_starter
+            && entry.args.as_ref().is_some_and(|args| !args.is_empty())
+            && locations.holds_home(&locations.project)
+        {
+            entry.forward_roots.get_or_insert(false);
+        }
+        let mut launch = looked_up.and_then(|_| {
             if is_built_in {
                 entry.category.get_or_insert_with(|| name.clone());
                 return Ok(Launch {
@@ -103,6 +115,21 @@ impl ServerConfig {
             check_env_file(&entry, &base, variables, &mut expander)?;
             resolve(&name, &entry, &base, &variables.locations, &mut expander)
         });
+        let mut data_file = None;
+        if let Some(known) = known
+            && let Ok(Launch { target: Target::Program(program), .. }) = &mut launch
+        {
+            data_file = DataFile::assign(&name, known, &mut entry, program, locations);
+            if is_starter
+                && let Err(problem) = registry::home::check_arguments(&entry, program, locations)
+            {
+                // Nobody asked for the starter set, so one that cannot run here is no failure.
+                if written.place.is_empty() {
+                    entry.enabled = Some(false);
+                }
+                launch = Err(problem);
+            }
+        }
         let explain = |mut problem: Problem| match problem.cause {
             Cause::MissingKey => {
                 let note = known
@@ -146,6 +173,7 @@ impl ServerConfig {
             max_concurrent: entry.max_concurrent.map(|limit| limit.get().into()),
             rate_limit: entry.rate_limit,
             entry,
+            data_file,
             base,
             variables: variables.clone(),
         }
@@ -192,6 +220,11 @@ impl ServerConfig {
     /// The launch to start it with now.
     pub async fn prepare(&self) -> Result<Launch> {
         let mut launch = self.reveal().await?;
+        if self.data_file.is_some() {
+            let server = self.clone();
+            let preparing = tokio::task::spawn_blocking(move || server.prepare_data());
+            preparing.await.expect("preparing data does not panic")?;
+        }
         if let Target::Program(program) = &mut launch.target {
             runner::prepare(
                 program,
@@ -201,6 +234,16 @@ impl ServerConfig {
             .await?;
         }
         Ok(launch)
+    }
+
+    /// Makes its data ready for whoever is to start it.
+    pub fn prepare_data(&self) -> Result<()> {
+        match (&self.data_file, &self.launch) {
+            (Some(file), Ok(Launch { target: Target::Program(program), .. })) => {
+                file.prepare(program, self.locations())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether a process or connection made for `other` would do for this as well.
@@ -215,6 +258,9 @@ impl ServerConfig {
 
     /// What it runs or where it is, with nothing that could be secret.
     pub fn summary(&self) -> String {
+        if self.is_untrusted() {
+            return String::new();
+        }
         let package = self.known.and_then(|known| known.package.as_ref());
         match (self.launch.as_ref().map(|launch| &launch.target), package) {
             (Ok(Target::Remote(remote)), _) => remote.origin.clone(),

@@ -23,6 +23,7 @@ pub fn export_server(
     locations: &Locations,
 ) -> Result<Value> {
     let mut entry = server.portable_entry()?;
+    server.prepare_data()?;
     if host.forwards == Some(Forwarding::List) {
         name_variables(&mut entry);
     }

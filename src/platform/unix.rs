@@ -199,6 +199,16 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// A name as git prints it.
+pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}
+
+/// Whether this user made it, which matters in a folder that all can write to.
+pub fn is_own(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.uid() == rustix::process::getuid().as_raw())
+}
+
 /// `uid:gid`, for a container whose files are to belong to this user.
 pub fn user_and_group() -> Option<String> {
     Some(format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw()))

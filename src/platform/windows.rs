@@ -143,6 +143,16 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     std::fs::create_dir_all(path)
 }
 
+/// A name as git prints it, which here is always UTF-8.
+pub fn path_from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
+/// The temporary folder is the user's own here.
+pub fn is_own(_: &Path) -> bool {
+    true
+}
+
 pub fn user_and_group() -> Option<String> {
     None
 }

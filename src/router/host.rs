@@ -209,8 +209,11 @@ impl Host {
     /// A modern host can only be asked during a call, but servers ask for roots as they start.
     /// Hosts answer with the folder that they launch their servers in, so the gateway can too.
     fn presumed_roots(&self) -> Option<Json> {
-        let project = &self.gateway.config().locations.project;
-        let uri = url::Url::from_file_path(project).ok().filter(|_| self.kind == HostKind::Sole)?;
+        let locations = &self.gateway.config().locations;
+        if self.kind != HostKind::Sole || locations.holds_home(&locations.project) {
+            return None;
+        }
+        let uri = url::Url::from_file_path(&locations.project).ok()?;
         Some(json!({"roots": [{"uri": uri.as_str()}]}).into())
     }
 }

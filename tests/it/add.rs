@@ -1,5 +1,7 @@
 //! Adding, switching and removing servers, and finding what runs them.
 
+mod known_servers;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -54,6 +54,11 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
             Check::passed(Section::Config, "servers", "the starter set").with_hint(add_servers),
         );
     }
+    for server in config.servers.iter().filter(|it| config.is_starter_set && !it.enabled) {
+        if let Err(problem) = &server.launch {
+            checks.push(Check::warned(Section::Config, &server.name, problem));
+        }
+    }
     checks.extend(
         config.warnings.iter().map(|warning| Check::warned(Section::Config, "warning", warning)),
     );

@@ -1,5 +1,12 @@
 //! Entries that name a server of the registry.
 
+mod caches;
+mod data_file;
+mod graph;
+pub mod home;
+
+pub use caches::npm_cache;
+pub use data_file::DataFile;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
