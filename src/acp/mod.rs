@@ -9,7 +9,7 @@ use std::future::ready;
 use std::io;
 use std::path::PathBuf;
 
-pub use ability::Ability;
+pub use ability::{Ability, command_line};
 use agent_client_protocol::Lines;
 use futures_util::{Sink, SinkExt, Stream, TryStreamExt};
 use serde::{Deserialize, Serialize};

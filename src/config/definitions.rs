@@ -11,6 +11,8 @@ use crate::editor::Syntax;
 use crate::files;
 use crate::problem::{Problem, Result};
 
+const PROSE_KEYS: [&str; 4] = ["name", "description", "argumenthint", "whentouse"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Role,
@@ -90,10 +92,35 @@ pub fn front_matter(
         Problem::invalid(detail, "End it with a line of `---`.")
     })?;
     // The blank line keeps the numbers of the others right in an error.
-    match Syntax::Yaml.parse(path, &format!("\n{yaml}"))? {
+    let parse = |yaml: &str| Syntax::Yaml.parse(path, &format!("\n{yaml}"));
+    match parse(&yaml).or_else(|problem| parse(&mend(&yaml)).map_err(|_| problem))? {
         Value::Object(fields) => Ok((fields, body)),
         _ => Ok((Map::new(), body)),
     }
+}
+
+/// A key in lower case, without the marks between its words.
+pub fn letters(key: &str) -> String {
+    key.replace(['-', '_'], "").to_lowercase()
+}
+
+/// Claude Code and OpenCode take a line that is no YAML, such as `description: Use when: asked`,
+/// for a key and its text. A broken list stays a mistake, since it may be one of denied tools.
+fn mend(yaml: &str) -> String {
+    let mend_line = |line: &str| {
+        let unindented = line.trim_start_matches('\t');
+        if let Some((key, value)) = line.split_once(": ")
+            && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            && (PROSE_KEYS.contains(&&*letters(key))
+                || !value.trim().starts_with(['[', '{', '"', '\'']))
+            && yaml_serde::from_str::<Value>(line).is_err()
+        {
+            format!("{key}: {}", Value::from(value.trim()))
+        } else {
+            "  ".repeat(line.len() - unindented.len()) + unindented
+        }
+    };
+    yaml.lines().map(mend_line).collect::<Vec<_>>().join("\n")
 }
 
 /// The same, with the settings as they are written. `None` if they are never closed.

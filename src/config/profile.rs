@@ -39,7 +39,11 @@ pub struct Profile {
     denied_categories: Vec<String>,
     /// Categories whose tools it has only if they are read-only, or if it names them.
     guarded_categories: &'static [&'static str],
+    limit: Option<Limit>,
 }
+
+/// Whether a server's tool may be in a profile. With no tool's name: whether all of the server may.
+type Limit = Box<dyn Fn(&str, &str) -> bool + Send + Sync>;
 
 impl Profile {
     pub(super) fn new(entry: ProfileEntry, mut expander: Expander) -> Self {
@@ -85,7 +89,13 @@ impl Profile {
             denied_categories: categories(denied),
             // Servers run outside the sandbox, and in the user's checkout.
             guarded_categories: &["filesystem", "git", "terminal"],
+            limit: None,
         }
+    }
+
+    /// Leaves out what `limit` does not pass, whatever else names it.
+    pub fn within(self, limit: impl Fn(&str, &str) -> bool + Send + Sync + 'static) -> Self {
+        Self { limit: Some(Box::new(limit)), ..self }
     }
 
     /// Admits nothing.
@@ -94,7 +104,15 @@ impl Profile {
     }
 
     pub fn has_whole(&self, server: &str) -> bool {
+        self.names_server(server) && self.is_within_limit(server, "")
+    }
+
+    fn names_server(&self, server: &str) -> bool {
         self.servers.iter().any(|pattern| pattern.matches(server))
+    }
+
+    fn is_within_limit(&self, server: &str, tool: &str) -> bool {
+        server == WORKER || self.limit.as_ref().is_none_or(|limit| limit(server, tool))
     }
 
     /// Whether it leaves out nothing of these servers, other than by being read-only.
@@ -115,7 +133,7 @@ impl Profile {
             let fixed = text.split(['*', '?']).next().unwrap_or_default();
             fixed.starts_with(&prefix) || (fixed != text && prefix.starts_with(fixed))
         };
-        self.has_whole(&server.name)
+        self.names_server(&server.name)
             || self.categories.iter().any(by_category)
             || self.tools.iter().any(by_name)
     }
@@ -135,7 +153,8 @@ impl Profile {
             || !is_read_only && self.guarded_categories.iter().any(|it| *it == category());
         !self.denied.iter().any(is_denied)
             && !is_among(&self.denied_categories)
-            && ((self.has_whole(server) && !is_guarded())
+            && self.is_within_limit(server, tool)
+            && ((self.names_server(server) && !is_guarded())
                 || self.tools.iter().any(|pattern| pattern.matches(&full))
                 || is_among(&self.categories))
     }

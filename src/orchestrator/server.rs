@@ -61,7 +61,7 @@ impl Service for Server {
         let workflows = library.workflows.iter().filter_map(|(name, it)| {
             Some(Prompt::new(name, Some(&it.as_ref().ok()?.description), Some(goal())))
         });
-        let skills = library.skills.values().flatten().map(|it| {
+        let skills = library.skills.values().flatten().filter(|it| is_prompt(it)).map(|it| {
             Prompt::new(format!("{SKILL_PREFIX}{}", it.name), Some(&it.description), None)
         });
         workflows.chain(skills).collect()
@@ -84,20 +84,21 @@ impl Service for Server {
                 .chain(skill.other_files().iter().map(|file| resource(file)))
                 .collect::<Vec<_>>()
         };
-        skills.values().flatten().flat_map(of_skill).collect()
+        skills.values().flatten().filter(|it| is_resource(it)).flat_map(of_skill).collect()
     }
 
     fn resource(&self, uri: &str) -> Option<String> {
         let ((name, file), library) =
             (uri.strip_prefix(SKILL_SCHEME)?.split_once('/')?, self.library().ok()?);
-        let skill = library.skill(name).ok()?;
+        let skill = library.skill(name).ok().filter(|it| is_resource(it))?;
         if file == "SKILL.md" { Some(skill.text.clone()) } else { skill.read(Some(file)).ok() }
     }
 
     async fn prompt(&self, name: &str, arguments: JsonObject) -> Option<String> {
         let library = self.library().ok()?;
         if library.workflow(name).is_err() {
-            return library.skill(name.strip_prefix(SKILL_PREFIX)?).ok()?.read(None).ok();
+            let skill = library.skill(name.strip_prefix(SKILL_PREFIX)?).ok();
+            return skill.filter(|it| is_prompt(it))?.read(None).ok();
         }
         let goal =
             arguments.get("goal").and_then(Value::as_str).filter(|goal| !goal.trim().is_empty());
@@ -261,4 +262,14 @@ async fn describe(runs: &Runs, mut status: Status, view: View) -> Result<String>
     json["next"] = next.into();
     more.into_iter().for_each(|(key, text)| json[key] = text.into());
     Ok(json.to_string())
+}
+
+/// A person chooses a prompt.
+fn is_prompt(skill: &Skill) -> bool {
+    skill.suits_hosts() && skill.is_for_people
+}
+
+/// A model reads resources by itself.
+fn is_resource(skill: &Skill) -> bool {
+    skill.suits_hosts() && !skill.is_manual
 }

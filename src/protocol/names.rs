@@ -19,6 +19,16 @@ pub fn full(server: &str, own_name: &str) -> String {
     format!("{server}{SEPARATOR}{own_name}")
 }
 
+/// What Claude Code calls a tool whose server it has mounted itself.
+pub fn claudes(server: &str, own_name: &str) -> String {
+    format!("mcp__{}", plain(&full(server, own_name)))
+}
+
+/// With `_` for each character that a model's API does not take in a name.
+pub fn plain(name: &str) -> String {
+    name.chars().map(safe).collect()
+}
+
 /// Depends on nothing but its two arguments, so adding a server renames nothing.
 pub fn listed(server: &str, own_name: &str) -> String {
     let name = full(server, own_name);

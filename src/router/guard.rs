@@ -7,7 +7,7 @@ use super::{Caller, Host};
 use crate::catalog::Item;
 use crate::config::Config;
 use crate::config::hooks::HookEvent;
-use crate::hooks::{Occasion, Sampler, Verdict};
+use crate::hooks::{Call, Occasion, Outcome, Sampler, Verdict};
 use crate::protocol::{self, Abilities, translate};
 use crate::wire::{Json, Object};
 
@@ -18,15 +18,17 @@ pub async fn before(
     tool: &Item,
     params: &mut Object,
 ) -> Result<Vec<String>, Refusal> {
-    let verdict = consult(caller, config, HookEvent::PreToolUse, tool, params, Object::new()).await;
+    let verdict = consult(caller, config, HookEvent::PreToolUse, tool, params, None).await;
     if let Some(reason) = verdict.objection {
         return Err(Refusal::Failed(format!("A hook blocked `{}`: {reason}", tool.name)));
     }
-    verdict.new_input.into_iter().for_each(|input| params.set("arguments", input));
+    if let Some(input) = verdict.new_input {
+        params.set("arguments", input);
+    }
     Ok(verdict.context)
 }
 
-/// Runs `PostToolUse` or `PostToolUseFailure`, and adds to the outcome what the hooks have said.
+/// Runs `PostToolUse` or `PostToolUseFailure`, and gives the outcome as the hooks leave it.
 pub async fn after(
     caller: &Caller,
     config: &Config,
@@ -35,19 +37,22 @@ pub async fn after(
     mut notes: Vec<String>,
     outcome: Result<Json, Refusal>,
 ) -> Result<Json, Refusal> {
-    let failure =
-        |error: String| (HookEvent::PostToolUseFailure, Object::new().with("error", error));
-    let (event, details) = match &outcome {
+    let (event, ending) = match &outcome {
         // The call is not over, and will be back with answers.
         Ok(result) if translate::questions_in(result).is_some() => return outcome,
         Ok(result) if protocol::is_error(result) => {
-            failure(result.get("content").unwrap_or(Json::NULL).raw().into())
+            (HookEvent::PostToolUseFailure, Outcome::ToolError(result.clone()))
         }
-        Ok(result) => (HookEvent::PostToolUse, Object::new().with("tool_response", result.clone())),
-        Err(Refusal::Failed(text) | Refusal::NoSuchTool(text)) => failure(text.clone()),
-        Err(Refusal::Protocol(error)) => failure(error.to_string()),
+        Ok(result) => (HookEvent::PostToolUse, Outcome::Result(result.clone())),
+        Err(Refusal::Failed(text) | Refusal::NoSuchTool(text)) => {
+            (HookEvent::PostToolUseFailure, Outcome::Failure(text.clone()))
+        }
+        Err(Refusal::Protocol(error)) => {
+            (HookEvent::PostToolUseFailure, Outcome::Failure(error.to_string()))
+        }
     };
-    let verdict = consult(caller, config, event, tool, params, details).await;
+    let verdict = consult(caller, config, event, tool, params, Some(ending)).await;
+    let outcome = verdict.new_result.map_or(outcome, Ok);
     notes.extend(verdict.objection.into_iter().chain(verdict.context));
     let append = |content: &Json| {
         Json::array_of(content.items().chain(notes.iter().map(|it| protocol::text_block(it))))
@@ -66,20 +71,25 @@ async fn consult(
     event: HookEvent,
     tool: &Item,
     params: &Object,
-    details: Object,
+    outcome: Option<Outcome>,
 ) -> Verdict {
     let sample =
         |params| caller.host.request(&caller.sink, "sampling/createMessage", params).boxed();
     let can_sample =
         caller.client.abilities.contains(Abilities::SAMPLING) && !caller.client.version.is_modern();
-    let details = details
-        .with("tool_input", params.get("arguments").cloned().unwrap_or(Json::EMPTY_OBJECT))
+    let details = Object::new()
         .with("tool_use_id", caller.request_id.raw().trim_matches('"'))
         .with("host", &caller.client.name);
-    let (session, tool) = (caller.host.id, Some((&*tool.source.server.name, &*tool.own_name)));
-    Occasion { config, event, session, tool, sampler: can_sample.then_some(&sample as Sampler) }
-        .run(details)
-        .await
+    let input = params.get("arguments").cloned().unwrap_or(Json::EMPTY_OBJECT);
+    let call = Call::of_server(&tool.source.config, &tool.own_name, input, outcome);
+    let occasion = Occasion {
+        config,
+        event,
+        session: caller.host.id,
+        sampler: can_sample.then_some(&sample as Sampler),
+        chores: Some(&caller.gateway().chores),
+    };
+    occasion.run_on(call, details).await
 }
 
 /// Runs `SessionStart` or `SessionEnd` in the background. A shutdown waits for it.
@@ -92,8 +102,9 @@ pub fn note_session(host: &Host, event: HookEvent) {
             ("reason", "other")
         };
         let details = Object::new().with(key, value).with("host", host.name());
+        let chores = host.gateway.chores.clone();
         host.gateway.chores.spawn(async move {
-            Occasion { config: &config, event, session, tool: None, sampler: None }
+            Occasion { config: &config, event, session, sampler: None, chores: Some(&chores) }
                 .run(details)
                 .await;
         });

@@ -1,5 +1,7 @@
 //! The user's own checks around calls and sessions.
 
+mod claude;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::thread::JoinHandle;

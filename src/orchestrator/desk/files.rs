@@ -10,6 +10,8 @@ use serde::Deserialize;
 use super::{Desk, edit, paths, search};
 use crate::built_in::{Answer, parse, text};
 use crate::files;
+use crate::hooks::worker_tools;
+use crate::orchestrator::library::Subject;
 use crate::sync::Lock;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -37,7 +39,6 @@ pub struct Seen {
 
 #[derive(Deserialize)]
 struct Target {
-    #[serde(alias = "file_path", alias = "filePath")]
     path: Option<String>,
 }
 
@@ -54,19 +55,25 @@ struct Write {
 
 #[derive(Deserialize)]
 struct Edit {
-    #[serde(alias = "old", alias = "oldString", alias = "old_text")]
     old_string: String,
-    #[serde(alias = "new", alias = "newString", alias = "new_text")]
     new_string: String,
-    #[serde(default, alias = "replaceAll")]
+    #[serde(default)]
     replace_all: bool,
 }
 
 impl Desk {
-    pub(super) async fn use_files(&self, tool: &str, arguments: JsonObject) -> Answer {
+    pub(super) async fn use_files(&self, tool: &str, mut arguments: JsonObject) -> Answer {
+        worker_tools::respell(&mut arguments);
         let sandbox = &self.setting.sandbox;
         let written = parse::<Target>(arguments.clone())?.path;
         if let "list" | "search" = tool {
+            let (name, keys): (_, &[_]) = if tool == "list" {
+                ("Glob", &["glob", "pattern"])
+            } else {
+                ("Grep", &["pattern"])
+            };
+            let pattern = keys.iter().find_map(|key| arguments.get(*key)?.as_str());
+            self.check_use(name, Subject::Text(pattern.unwrap_or("*")))?;
             let (start, folder) =
                 (paths::resolve(sandbox, written.unwrap_or_default())?, sandbox.folder.clone());
             let (look, query) =
@@ -78,6 +85,9 @@ impl Desk {
         }
         let written = written.ok_or("`path` is missing.")?;
         let path = paths::resolve(sandbox, &written)?;
+        if let "read_file" | "diagnostics" = tool {
+            self.check_use("Read", Subject::File(&sandbox.in_project(&path)))?;
+        }
         let bytes = load(&path).map_err(|reason| format!("{written} {reason}."))?;
         let existing = || bytes.as_deref().ok_or_else(|| format!("{written} does not exist."));
         let mut content = match tool {
@@ -207,8 +217,8 @@ impl Desk {
     async fn save(&self, path: &Path, bytes: Vec<u8>, lines: usize, done: String) -> Answer {
         let role = &self.setting.role;
         if !role.may_write(&self.setting.sandbox.in_project(path)) {
-            let globs = role.entry.writes.clone().unwrap_or_default().0;
-            return Err(format!("The role `{}` may write only: {}.", role.name, globs.join(", ")));
+            let writable = role.writable().unwrap_or_default();
+            return Err(format!("The role `{}` may write only: {writable}.", role.name));
         }
         files::replace(path, &bytes).map_err(|problem| problem.detail)?;
         self.state

@@ -48,7 +48,9 @@ impl Guidance {
         let own = role.entry.skills.0.iter().filter_map(|name| library.skill(name).ok());
         sections.extend(own.map(|skill| (skill.heading("Skill"), skill.body.clone())));
         let others = library.skills.values().flatten().filter(|it| {
-            !role.entry.skills.0.contains(&it.name) && (it.paths.is_none() || !is_strict)
+            role.may_load(it)
+                && !role.entry.skills.0.contains(&it.name)
+                && (it.paths.is_none() || !is_strict)
         });
         let index = others.map(|skill| format!("- {}: {:.200}\n", skill.name, skill.description));
         sections.insert("Skills, which worker__skill loads".into(), index.collect());
@@ -58,7 +60,7 @@ impl Guidance {
 
     /// What is new now that the worker has come to this file.
     pub fn on_touching(&self, setting: &Setting, path: &Path) -> Option<ContentBlock> {
-        let Setting { library, sandbox, .. } = setting;
+        let Setting { library, role, sandbox, .. } = setting;
         let relative = sandbox.in_project(path);
         let applies =
             |paths: &Option<Globs>| paths.as_ref().is_some_and(|globs| globs.is_match(&relative));
@@ -71,7 +73,8 @@ impl Guidance {
             .flatten()
             .filter(|it| applies(&it.paths))
             .map(|it| (it.heading("Rule"), it.body.clone()));
-        let skills = library.skills.values().flatten().filter(|it| applies(&it.paths));
+        let skills =
+            library.skills.values().flatten().filter(|it| role.may_load(it) && applies(&it.paths));
         let skills = skills.map(|it| {
             (it.heading("Skill"), format!("{} Load it with worker__skill.", it.description))
         });

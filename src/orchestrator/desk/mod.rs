@@ -23,7 +23,7 @@ use serde_json::Value;
 use self::diagnostics::LanguageServers;
 use self::guidance::Guidance;
 use super::checks;
-use super::library::{Library, Role};
+use super::library::{Library, Role, Subject};
 use super::run::Report;
 use super::sandbox::Sandbox;
 use crate::acp::Ability;
@@ -32,8 +32,8 @@ use crate::config::hooks::HookEvent;
 use crate::config::orchestration::{Form, Orchestration};
 use crate::config::{Redactor, WORKER};
 use crate::data;
-use crate::hooks::Occasion;
-use crate::problem::Result;
+use crate::hooks::{Occasion, worker_tools};
+use crate::problem::{Problem, Result};
 use crate::protocol::meta;
 use crate::router::Gateway;
 use crate::sync::Lock;
@@ -111,6 +111,18 @@ enum Need {
 
 impl Desk {
     pub fn new(setting: Setting, gateway: &Arc<Gateway>, settings: &Orchestration) -> Result<Self> {
+        let role = &setting.role;
+        // An agent reads with tools of its own, and does not ask first.
+        if !setting.is_strict && role.is_offered("Read") && !role.may_use("Read", Subject::Unknown)
+        {
+            return Err(Problem::invalid(
+                format!(
+                    "the role `{}` may read only some files, which cannot be enforced",
+                    role.name
+                ),
+                "Give it the built-in agent, or a worker that is `strict`.",
+            ));
+        }
         Ok(Self {
             guidance: Guidance::new(&gateway.config(), &setting)?,
             language_servers: LanguageServers::new(setting.sandbox.clone(), settings),
@@ -146,6 +158,19 @@ impl Desk {
         }
     }
 
+    /// `tool` is Claude Code's name.
+    fn check_use(&self, tool: &str, subject: Subject) -> Result<(), String> {
+        self.setting.role.check_use(tool, subject).map_err(|reason| format!("Refused: {reason}."))
+    }
+
+    fn skill(&self, name: &str, file: Option<&str>) -> Answer {
+        let skill = self.setting.library.skill(name).map_err(|problem| problem.to_string())?;
+        if !self.setting.role.may_load(skill) {
+            return Err(format!("The skill `{}` is not for this role to load.", skill.name));
+        }
+        skill.read(file).map(text).map_err(|problem| problem.to_string())
+    }
+
     async fn shell(&self, arguments: JsonObject, context: &Context) -> Answer {
         #[derive(Deserialize)]
         struct Arguments {
@@ -153,6 +178,7 @@ impl Desk {
             timeout: Option<u64>,
         }
         let Arguments { command, timeout } = parse(arguments)?;
+        self.check_use("Bash", Subject::CommandLine(&command))?;
         let limit = Duration::from_secs(timeout.unwrap_or(DEFAULT_SECONDS).clamp(1, MOST_SECONDS));
         let _turn = self.turn.write().await;
         let mut running = std::pin::pin!(self.setting.sandbox.shell(&command, limit));
@@ -243,7 +269,11 @@ impl Service for Desk {
     const NAME: &str = WORKER;
 
     fn tools(&self) -> Vec<Tool> {
-        let offered = TOOLS.iter().filter(|(_, tool)| self.offers(tool.needs)).map(|(name, tool)| {
+        let is_left = |name: &str| {
+            worker_tools::claudes_name(name).is_none_or(|it| self.setting.role.is_offered(it))
+        };
+        let offered = TOOLS.iter().filter(|(name, tool)| self.offers(tool.needs) && is_left(name));
+        let offered = offered.map(|(name, tool)| {
             let schema = serde_json::json!({"type": "object", "properties": tool.properties, "required": tool.required});
             (name.as_str(), tool.description.as_str(), rmcp::model::object(schema), !matches!(tool.needs, Need::Edit | Need::Run | Need::Planning))
         });
@@ -274,13 +304,7 @@ impl Service for Desk {
             "report" => self.report(arguments),
             "shell" => self.shell(arguments, context).await,
             "todo" => self.todo(arguments),
-            "skill" => {
-                let skill = self.setting.library.skill(named("name").unwrap_or_default());
-                skill
-                    .and_then(|skill| skill.read(named("file")))
-                    .map(text)
-                    .map_err(|problem| problem.to_string())
-            }
+            "skill" => self.skill(named("name").unwrap_or_default(), named("file")),
             "enter_plan_mode" => {
                 self.set_planning(true, context).await;
                 Ok(text("You can now only read. When you have a plan, call exit_plan_mode."))
@@ -318,6 +342,10 @@ impl Service for Desk {
             self.setting.hook_details.clone().with("trigger", "auto"),
         );
         let verdict = Occasion::of_run(&config, HookEvent::PreCompact).run(details).await;
+        if let Some(reason) = verdict.objection {
+            tracing::warn!("a PreCompact hook blocked the compaction: {reason}");
+            return None;
+        }
         Some([COMPACTION.into(), verdict.context.join("\n")].join("\n"))
     }
 }

@@ -49,9 +49,9 @@ fn means(run: &Run, job: &Job, config: &Config) -> String {
     let servers = config.enabled_servers().filter(|it| {
         it.launch.is_ok() && profile.as_ref().is_some_and(|profile| profile.may_have_part_of(it))
     });
-    let mut lines = vec![match &job.role.entry.writes {
+    let mut lines = vec![match job.role.writable() {
         _ if job.role.is_read_only() => "You may change no file.".into(),
-        Some(globs) => format!("You may change only: {}.", globs.0.join(", ")),
+        Some(writable) => format!("You may change only: {writable}."),
         None => "The working folder is your own copy of the project. Write nowhere else, but for $TMPDIR.".into(),
     }];
     if let names @ [_, ..] = &servers.map(|it| it.name.as_str()).collect::<Vec<_>>()[..] {

@@ -1,6 +1,8 @@
 //! Roles, workflows, skills and the like: the registry's, with the user's and the project's over them.
 
+mod foreign;
 mod globs;
+mod permissions;
 mod role;
 pub mod routing;
 mod skill;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 pub use globs::Globs;
 use include_dir::{Dir, include_dir};
 use indexmap::IndexMap;
+pub use permissions::{OUTSIDE, Subject};
 pub use role::Role;
 pub use skill::Skill;
 pub use workflow::{Condition, Fan, Kind, Loops, Step, Workflow};
@@ -28,7 +31,7 @@ static SKILLS: Dir = include_dir!("$CARGO_MANIFEST_DIR/registry/skills");
 /// Where other tools keep such files: the user's, and then the project's.
 type Sources = [(&'static str, &'static [&'static str])];
 const AGENT_FOLDERS: &Sources = &[
-    ("claude", &["~/.claude/agents", ".claude/agents"]),
+    ("claude", &[foreign::claude::USERS_AGENTS, ".claude/agents"]),
     (
         "opencode",
         &[
@@ -73,8 +76,10 @@ impl Library {
                 });
             built_in.chain(config.definitions(kind))
         };
-        let foreign_skills = foreign(config, Kind::Skill, &settings.skill_sources, SKILL_FOLDERS)?;
-        let foreign_roles = foreign(config, Kind::Role, &settings.agent_files, AGENT_FOLDERS)?;
+        let foreign_skills =
+            of_other_tools(config, Kind::Skill, &settings.skill_sources, SKILL_FOLDERS)?;
+        let foreign_roles =
+            of_other_tools(config, Kind::Role, &settings.agent_files, AGENT_FOLDERS)?;
         let mut library = Self {
             roles: BTreeMap::new(),
             workflows: BTreeMap::new(),
@@ -134,7 +139,7 @@ impl Library {
 }
 
 /// Other tools' files, from the sources that the user has chosen.
-fn foreign(
+fn of_other_tools(
     config: &Config,
     kind: definitions::Kind,
     chosen: &[String],
@@ -147,12 +152,13 @@ fn foreign(
         let (_, folders) = source.ok_or_else(|| {
             Problem::unknown(&format!("source of {}", kind.folder()), name, names.iter())
         })?;
-        files.extend(
-            folders
-                .iter()
-                .filter_map(|it| config.locations.expand(it))
-                .flat_map(|it| kind.read_all(&it)),
-        );
+        for folder in folders.iter().filter_map(|it| config.locations.expand(it)) {
+            if kind == definitions::Kind::Role {
+                files.extend(foreign::agent_files(&folder));
+            } else {
+                files.extend(kind.read_all(&folder));
+            }
+        }
     }
     Ok(files)
 }

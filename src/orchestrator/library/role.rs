@@ -7,10 +7,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Globs, Library};
+use super::foreign::{self, claude};
+use super::permissions::{Permissions, Subject};
+use super::{Globs, Library, Skill};
 use crate::acp::Ability;
 use crate::config::definitions::{Definition, front_matter};
 use crate::config::format::keys_of;
+use crate::config::hooks::Written;
 use crate::config::orchestration::{Isolation, Names, Orchestration, RoleEntry};
 use crate::config::{Config, Profile};
 use crate::orchestrator::sandbox::Level;
@@ -19,52 +22,58 @@ use crate::problem::{Problem, Result, suggestion};
 pub struct Role {
     pub name: String,
     pub entry: RoleEntry,
-    /// Where its hooks run.
-    folder: PathBuf,
+    hooks: Vec<RoleHooks>,
+    /// From agent files. Each of them must allow what the role does.
+    permissions: Vec<Permissions>,
     /// `None` if it may write everything.
     writes: Option<Globs>,
 }
 
+/// What one file says about a role, or what several do together.
 #[derive(Default)]
-struct Draft {
-    fields: Map<String, Value>,
-    folder: PathBuf,
+pub(super) struct Layer {
+    /// Members of a [`RoleEntry`], which a later layer replaces. The rest adds up.
+    pub fields: Map<String, Value>,
+    pub denied: Vec<String>,
+    pub hooks: Vec<RoleHooks>,
+    pub permissions: Vec<Permissions>,
+}
+
+pub(super) struct RoleHooks {
+    pub written: Written,
+    /// Where they run.
+    pub folder: PathBuf,
+    pub is_claudes: bool,
 }
 
 /// Each layer changes the keys that it names. Other tools' agents only add roles.
 pub(super) fn merge(
     config: &Config,
     library: &Library,
-    foreign: Vec<Definition>,
+    agents: Vec<Definition>,
     files: Vec<Definition>,
 ) -> BTreeMap<String, Result<Arc<Role>>> {
-    let mut drafts = BTreeMap::<String, Result<Draft>>::new();
-    let mut overlay = |name: &str, fields: Result<Map<String, Value>>, folder: &Path| {
-        let below = drafts.remove(&name.to_lowercase()).unwrap_or(Ok(Draft::default()));
-        let draft = below.and_then(|mut draft| {
-            let fields = fields?;
-            if fields.contains_key("hooks") {
-                draft.folder = folder.into();
-            }
-            draft.fields.extend(fields);
-            Ok(draft)
-        });
-        drafts.insert(name.to_lowercase(), draft);
+    let mut drafts = BTreeMap::<String, Result<Layer>>::new();
+    let mut overlay = |name: &str, layer: Result<Layer>| {
+        let below = drafts.remove(&name.to_lowercase()).unwrap_or(Ok(Layer::default()));
+        drafts.insert(name.to_lowercase(), below.and_then(|below| Ok(below.under(layer?))));
     };
-    for file in foreign.iter().filter(|file| files.iter().all(|ours| ours.name != file.name)) {
-        overlay(&file.name, read(file, |fields| Ok(translate(fields))), &config.locations.config);
+    let mut switched_off = Vec::new();
+    for file in agents.iter().filter(|file| files.iter().all(|ours| ours.name != file.name)) {
+        match foreign::translate(file, config).transpose() {
+            Some(layer) => overlay(&file.name, layer.and_then(|it| it.checked(&file.path))),
+            None => switched_off.push(&file.name),
+        }
     }
     for file in &files {
         let is_users = file.path.starts_with(&config.locations.config);
-        overlay(
-            &file.name,
-            read(file, respell),
-            if is_users { &config.locations.config } else { &config.locations.project },
-        );
+        let folder = if is_users { &config.locations.config } else { &config.locations.project };
+        overlay(&file.name, read(file, folder));
     }
-    config
-        .role_changes()
-        .for_each(|(name, fields, folder)| overlay(name, Ok(fields.clone()), folder));
+    for (name, fields, folder) in config.role_changes() {
+        overlay(name, Ok(Layer::of_ours(fields.clone(), folder)));
+    }
+    drafts.retain(|name, _| !switched_off.contains(&name));
     let role = |name: &String, draft| {
         Role::new(name.clone(), draft, library)
             .map(Arc::new)
@@ -76,24 +85,62 @@ pub(super) fn merge(
         .collect()
 }
 
-fn read(
-    file: &Definition,
-    to_ours: impl Fn(Map<String, Value>) -> Result<Map<String, Value>>,
-) -> Result<Map<String, Value>> {
-    let (fields, body) = front_matter(file)?;
-    let mut fields = to_ours(fields).map_err(|problem| problem.within(file.path.display()))?;
-    fields.extend((!body.is_empty()).then(|| ("prompt".into(), body.into())));
-    for (key, value) in &fields {
-        RoleEntry::deserialize(Value::from_iter([(key.clone(), value.clone())])).map_err(
-            |error| {
-                Problem::invalid(
-                    format!("{}: `{key}`: {error}", file.path.display()),
-                    "Correct the value; see docs/workflows.md.",
-                )
-            },
-        )?;
+fn read(file: &Definition, folder: &Path) -> Result<Layer> {
+    let within = |problem: Problem| problem.within(file.path.display());
+    let (written, body) = front_matter(file)?;
+    let claudes_tools = written.get("tools").filter(|tools| is_claudes_list(tools)).cloned();
+    let mut fields = respell(written).map_err(within)?;
+    if !body.is_empty() {
+        fields.insert("prompt".into(), body.into());
     }
-    Ok(fields)
+    check(&fields, &file.path)?;
+    let mut layer = Layer::of_ours(fields, folder);
+    // A file that was copied from Claude Code must not gain tools by the move.
+    if let Some(tools) = claudes_tools {
+        claude::allow_only(tools, &mut layer).map_err(within)?;
+    }
+    Ok(layer)
+}
+
+fn is_claudes_list(tools: &Value) -> bool {
+    let is_claudes = |name: &str| name.starts_with("mcp__") || name.starts_with(char::is_uppercase);
+    claude::tool_list(tools.clone()).is_ok_and(|list| list.iter().all(|it| is_claudes(&it.tool)))
+}
+
+fn check(fields: &Map<String, Value>, path: &Path) -> Result<()> {
+    for (key, value) in fields {
+        if let Err(error) = RoleEntry::deserialize(Value::from_iter([(key.clone(), value.clone())]))
+        {
+            let detail = format!("{}: `{key}`: {error}", path.display());
+            return Err(Problem::invalid(detail, "Correct the value; see docs/workflows.md."));
+        }
+    }
+    Ok(())
+}
+
+impl Layer {
+    /// `fields` have been checked.
+    fn of_ours(mut fields: Map<String, Value>, folder: &Path) -> Self {
+        let guards: Map<_, _> = ["hooks", "disallowedTools"]
+            .iter()
+            .filter_map(|key| fields.shift_remove_entry(*key))
+            .collect();
+        let guards = RoleEntry::deserialize(guards).expect("each key has been checked");
+        let hooks = RoleHooks { written: guards.hooks, folder: folder.into(), is_claudes: false };
+        Self { fields, denied: guards.disallowed_tools.0, hooks: vec![hooks], ..Self::default() }
+    }
+
+    fn checked(self, path: &Path) -> Result<Self> {
+        check(&self.fields, path).map(|()| self)
+    }
+
+    fn under(mut self, above: Self) -> Self {
+        self.fields.extend(above.fields);
+        self.denied.extend(above.denied);
+        self.hooks.extend(above.hooks);
+        self.permissions.extend(above.permissions);
+        self
+    }
 }
 
 /// A misspelt key is refused, since ignoring it could widen what the role may do.
@@ -115,46 +162,17 @@ fn respell(fields: Map<String, Value>) -> Result<Map<String, Value>> {
     respelt.collect()
 }
 
-/// Takes only what describes or restricts, so such a file needs no approval.
-fn translate(theirs: Map<String, Value>) -> Map<String, Value> {
-    let (mut ours, mut denied) = (Map::new(), Vec::new());
-    for (key, value) in theirs {
-        match (key.as_str(), value) {
-            ("tools" | "permission", Value::Object(tools)) => {
-                denied.extend(
-                    tools
-                        .into_iter()
-                        .filter(|(_, rule)| *rule == false || *rule == "deny")
-                        .map(|(tool, _)| tool),
-                );
-            }
-            ("disallowedTools", names) => {
-                denied.extend(Names::deserialize(names).unwrap_or_default().0)
-            }
-            ("tools", names) => ours.extend([("allowedTools".into(), names)]),
-            ("steps" | "maxSteps" | "maxTurns", turns) => ours.extend([("maxTurns".into(), turns)]),
-            ("model", model) if model == "inherit" => {}
-            ("description" | "model" | "effort" | "hidden" | "background" | "skills", value) => {
-                ours.extend([(key, value)])
-            }
-            _ => {}
-        }
-    }
-    ours.insert("disallowedTools".into(), denied.into());
-    ours
-}
-
 impl Role {
-    fn new(name: String, Draft { mut fields, folder }: Draft, library: &Library) -> Result<Self> {
+    fn new(name: String, layer: Layer, library: &Library) -> Result<Self> {
+        let Layer { mut fields, denied, hooks, mut permissions } = layer;
         // A key with no value is a list with nothing in it, and not leave to do anything.
         for key in ["writes", "allowedTools"] {
-            fields
-                .get_mut(key)
-                .filter(|it| it.is_null())
-                .into_iter()
-                .for_each(|it| *it = Value::Array(Vec::new()));
+            if let Some(value @ Value::Null) = fields.get_mut(key) {
+                *value = Value::Array(Vec::new());
+            }
         }
         let mut entry = RoleEntry::deserialize(fields).expect("each key has been checked");
+        entry.disallowed_tools = Names(denied);
         if entry.prompt.is_none() {
             return Err(Problem::invalid(
                 "it has no prompt",
@@ -174,6 +192,13 @@ impl Role {
         }
         for name in &entry.skills.0 {
             let skill = library.skill(name)?;
+            if skill.is_manual {
+                return Err(Problem::invalid(
+                    format!("the skill `{name}` is for people alone"),
+                    "Remove it from `skills`, or its `disable-model-invocation`.",
+                ));
+            }
+            permissions.extend(skill.restriction.clone());
             entry.model = entry.model.take().or(skill.model.clone());
             // A skill only adds, and the first of an agent's own tools would take the rest away.
             if let Some(Names(tools)) = &mut entry.allowed_tools {
@@ -188,7 +213,7 @@ impl Role {
         let writes =
             writes.map_err(|error| Problem::invalid(error.to_string(), "Correct `writes`."))?;
         entry.writes = writes.as_ref().map(|globs| Names(globs.written.clone()));
-        Ok(Self { name, entry, folder, writes })
+        Ok(Self { name, entry, hooks, permissions, writes })
     }
 
     /// A command can write, so with no sandbox a read-only role may run none.
@@ -210,16 +235,63 @@ impl Role {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.writes.as_ref().is_some_and(Globs::is_empty) || !self.lists(Ability::Edit)
+        self.writes.as_ref().is_some_and(Globs::is_empty) || !self.has(Ability::Edit)
     }
 
     /// `path` is from the project's folder.
     pub fn may_write(&self, path: &Path) -> bool {
-        !self.is_read_only() && self.writes.as_ref().is_none_or(|globs| globs.is_match(path))
+        !self.is_read_only()
+            && self.writes.as_ref().is_none_or(|globs| globs.is_match(path))
+            && Ability::Edit.tools().iter().any(|tool| self.may_use(tool, Subject::File(path)))
+    }
+
+    /// Completes the sentence "It may write only: …". `None` if it may write everything.
+    pub fn writable(&self) -> Option<String> {
+        let limiting = self.permissions.iter().filter(|it| {
+            !Ability::Edit.tools().iter().any(|tool| it.allows(tool, Subject::Unknown))
+        });
+        let by_rules = limiting.map(|it| {
+            format!("what these rules allow, the last match counting: {}", it.describe("Edit"))
+        });
+        let limits: Vec<_> = self.writes.iter().map(Globs::to_string).chain(by_rules).collect();
+        if limits.is_empty() { None } else { Some(limits.join("; and of that, ")) }
     }
 
     pub fn may(&self, ability: Ability) -> bool {
-        if ability == Ability::Edit { !self.is_read_only() } else { self.lists(ability) }
+        if ability == Ability::Edit { !self.is_read_only() } else { self.has(ability) }
+    }
+
+    /// Whether its agent files leave it this tool of Claude Code's, if only for some uses.
+    pub fn is_offered(&self, tool: &str) -> bool {
+        self.permissions.iter().all(|it| it.offers(tool))
+    }
+
+    /// Whether they let it use the tool on `subject`.
+    pub fn may_use(&self, tool: &str, subject: Subject) -> bool {
+        self.permissions.iter().all(|it| it.allows(tool, subject))
+    }
+
+    pub fn check_use(&self, tool: &str, subject: Subject) -> Result<(), String> {
+        match self.permissions.iter().find(|it| !it.allows(tool, subject)) {
+            None => Ok(()),
+            Some(refusing) => Err(format!(
+                "the role `{}` may not use {tool} for that (its rules: {})",
+                self.name,
+                refusing.describe(tool)
+            )),
+        }
+    }
+
+    /// Whether its worker may load this skill. One that takes tools away must be there from the start.
+    pub fn may_load(&self, skill: &Skill) -> bool {
+        let is_own = self.entry.skills.0.iter().any(|it| it.eq_ignore_ascii_case(&skill.name));
+        !skill.is_manual
+            && (is_own || skill.restriction.is_none())
+            && self.may_use("Skill", Subject::Text(&skill.name))
+    }
+
+    fn has(&self, ability: Ability) -> bool {
+        self.lists(ability) && ability.tools().iter().any(|tool| self.is_offered(tool))
     }
 
     /// An `allowedTools` that names none of an agent's own tools is about servers alone.
@@ -248,8 +320,17 @@ impl Role {
             &of_servers(&self.entry.disallowed_tools),
             self.is_read_only(),
         );
-        let mut config = config.for_worker(profile);
-        config.add_hooks(&self.entry.hooks, &self.folder);
+        let permissions = self.permissions.clone();
+        let mut config = config.for_worker(profile.within(move |server, tool| {
+            permissions.iter().all(|it| it.allows_server_tool(server, tool))
+        }));
+        for RoleHooks { written, folder, is_claudes } in &self.hooks {
+            let known = config.hooks.len();
+            config.add_hooks(written, folder);
+            for hook in &mut config.hooks[known..] {
+                hook.is_claudes = *is_claudes;
+            }
+        }
         config
     }
 }

@@ -4,11 +4,13 @@
 use std::path::{Component, Path};
 
 use super::Assignment;
-use crate::acp::Ability;
 use crate::acp::client::Permission;
+use crate::acp::{self, Ability};
 use crate::config::Config;
 use crate::config::hooks::HookEvent;
-use crate::hooks::Occasion;
+use crate::hooks::worker_tools::absolute;
+use crate::hooks::{Call, Occasion};
+use crate::orchestrator::library::{OUTSIDE, Subject};
 
 /// Why not, if it may not.
 pub async fn refusal(
@@ -17,6 +19,9 @@ pub async fn refusal(
     asked: &Permission,
 ) -> Option<String> {
     let Assignment { role, sandbox, worker, .. } = assignment;
+    if let Err(reason) = check_agent_files(assignment, asked) {
+        return Some(reason);
+    }
     let Some(ability) = asked.ability else {
         return asked.changes_mode.then(|| "a worker may not change its mode".into());
     };
@@ -38,15 +43,39 @@ pub async fn refusal(
     {
         return Some(format!("the role `{}` may not write {}", role.name, path.display()));
     }
-    let tool = ability.tool_name();
-    let details =
-        assignment.hook_details().with("tool_name", tool).with("tool_input", asked.input.clone());
-    let occasion = Occasion {
-        tool: Some((&worker.name, tool)),
-        ..Occasion::of_run(config, HookEvent::PreToolUse)
+    let occasion = Occasion::of_run(config, HookEvent::PreToolUse);
+    for call in Call::of_agent(&worker.name, ability, &asked.input, &asked.paths) {
+        let verdict = occasion.run_on(call, assignment.hook_details()).await;
+        if verdict.objection.is_some() {
+            return verdict.objection;
+        } else if verdict.new_input.is_some() {
+            return Some("a hook changed its input, which ACP cannot pass on".into());
+        }
+    }
+    None
+}
+
+fn check_agent_files(assignment: &Assignment<'_>, asked: &Permission) -> Result<(), String> {
+    let Assignment { role, sandbox, .. } = assignment;
+    let mut files = Vec::new();
+    for path in asked.paths.iter().map(|path| absolute(&sandbox.folder, path)) {
+        if path.starts_with(&sandbox.root) {
+            files.push(sandbox.in_project(&path));
+        } else if !path.starts_with(sandbox.scratch()) {
+            role.check_use(OUTSIDE, Subject::File(&path))?;
+        }
+    }
+    let Some(ability) = asked.ability.filter(|it| role.may(*it)) else { return Ok(()) };
+    let text = |key| asked.input[key].as_str().map_or(Subject::Unknown, Subject::Text);
+    let line = acp::command_line(&asked.input["command"]);
+    let check = |&tool: &&str| match tool {
+        "Bash" => {
+            role.check_use(tool, line.as_deref().map_or(Subject::Unknown, Subject::CommandLine))
+        }
+        "Grep" | "Glob" => role.check_use(tool, text("pattern")),
+        "WebFetch" => role.check_use(tool, text("url")),
+        "WebSearch" => role.check_use(tool, text("query")),
+        _ => files.iter().try_for_each(|file| role.check_use(tool, Subject::File(file))),
     };
-    let verdict = occasion.run(details).await;
-    verdict
-        .objection
-        .or(verdict.new_input.map(|_| "a hook changed its input, which ACP cannot pass on".into()))
+    ability.likely_tools(&asked.input).iter().try_for_each(check)
 }

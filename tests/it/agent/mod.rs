@@ -2,6 +2,7 @@
 
 mod context;
 mod editor;
+mod guards;
 mod memory;
 mod providers;
 mod skills;

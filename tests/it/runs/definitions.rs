@@ -141,7 +141,7 @@ fn a_restriction_holds_however_it_is_written_or_else_is_refused() {
             "thrown away"
         );
     }
-    project.write("home/.config/gateway/roles/own.md", "---\ntools: Bash(git diff:*)\n---\nWork.");
+    project.write("home/.config/gateway/roles/own.md", "---\ntools: Edit(docs/*)\n---\nWork.");
     assert_contains!(project.run(&["run", "--role", "own", "Go"]).stderr, "cannot be enforced");
 }
 

@@ -75,7 +75,7 @@ impl Project {
         }
         let output = command.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+        String::from_utf8_lossy(&output.stdout).into()
     }
 
     /// Runs a command that gives a run's result, which must be in `state` and have left no trace.

@@ -1,5 +1,7 @@
 //! Running a program or one of the user's shell commands, with bounds on its time and its output.
 
+pub mod syntax;
+
 use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
@@ -43,6 +45,15 @@ pub async fn run(
 ) -> Result<Output, String> {
     let mut command = platform::shell(script);
     command.current_dir(folder).envs(env.iter().copied());
+    run_command(command, input, limit).await
+}
+
+/// As [`run`], for any program.
+pub async fn run_command(
+    command: Command,
+    input: &[u8],
+    limit: Duration,
+) -> Result<Output, String> {
     let mut group = Group::spawn(command).map_err(|error| format!("could not be run: {error}"))?;
     let output = group.finish(input, limit).await;
     group.is_released = output.exceeded.is_none();
