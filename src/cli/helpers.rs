@@ -39,6 +39,10 @@ pub enum Helper {
     #[command(name = CONFINE_COMMAND, hide = true)]
     Confine {
         writable: Vec<PathBuf>,
+        #[arg(long)]
+        unreadable: Vec<PathBuf>,
+        #[arg(long)]
+        readable: Vec<PathBuf>,
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
@@ -69,13 +73,14 @@ pub async fn run(context: &Context, helper: Helper) -> Result<()> {
                 orchestrator::judge(&context.overrides, &folder, &role, &read_input()).await?;
             output::print_verbatim(&verdict.to_string());
         }
-        Helper::Confine { writable, command: words } => {
+        Helper::Confine { writable, unreadable, readable, command: words } => {
+            let confinement = platform::Confinement { writable, unreadable, readable };
             let mut command = std::process::Command::new(&words[0]);
             command.args(&words[1..]);
             return Err(Problem::file(
                 "confine",
                 words[0].as_ref(),
-                platform::run_confined(&writable, command),
+                platform::run_confined(&confinement, command),
             ));
         }
     }

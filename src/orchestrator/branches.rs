@@ -1,38 +1,78 @@
 //! The branches that hold a run's work: its own, and one for each piece outside its change.
 
-use super::git::Revision;
+use serde::Serialize;
+
+use super::git::{Removal, Revision};
 use super::run::{Run, State};
 use crate::problem::{Problem, Result};
 
-/// Brings the run's branches into line with it.
+/// A branch that outlasts its run.
+#[derive(Serialize)]
+pub struct KeptBranch {
+    pub branch: String,
+    pub reason: &'static str,
+}
+
+/// Puts the run's work on its branches.
 pub async fn publish(run: &mut Run) -> Result<()> {
     let own = run.branch();
-    // Only a branch keeps the snapshot of uncommitted work from git's clean-up.
-    let is_wanted =
-        run.state != State::Applied && (run.has_change() || run.state == State::Waiting);
-    if is_wanted && run.branches.get(&own) != Some(&run.head) {
+    if needs_own_branch(run) && run.branches.get(&own) != Some(&run.head) {
         absorb_foreign_commits(run).await?;
-        set_branch(run, own.clone(), run.head.clone()).await?;
+        set_branch(run, own, run.head.clone()).await?;
     }
-    if run.state == State::Running {
-        return Ok(());
+    if run.state != State::Running {
+        for (slice, work) in run.progress.unmerged.clone() {
+            keep_aside(run, &slice, work).await?;
+        }
     }
-    for (slice, work) in run.progress.unmerged.clone() {
-        keep_aside(run, &slice, work).await?;
-    }
+    Ok(())
+}
+
+/// Removes the branches that a stopped run no longer needs. One that git cannot remove stays the run's.
+pub async fn prune(run: &mut Run) -> Result<()> {
     for (name, at) in run.branches.clone() {
         // A run that is applied need not have ended well, since `apply` can be forced.
         let is_spent = match run.state {
-            _ if name == own => !is_wanted,
+            _ if name == run.branch() => !needs_own_branch(run),
             State::Ready | State::Done => true,
             _ => run.checkout.is_ancestor(&at, &run.head).await,
         };
         if is_spent {
-            run.checkout.remove_branch(&name, &at).await?;
+            let removal = run.checkout.remove_branch(&name, &at).await;
+            removal.map_err(|problem| problem.within(format!("{name} was not removed")))?;
             run.branches.remove(&name);
         }
     }
     Ok(())
+}
+
+/// Removes all the run's branches but those that the user has made their own, which it gives.
+pub async fn remove_all(run: &Run) -> Result<Vec<KeptBranch>> {
+    let Some(repository) = run.checkout.repository() else {
+        let reason = "its repository has been moved or deleted";
+        let kept = run.branches.keys().map(|name| KeptBranch { branch: name.clone(), reason });
+        return Ok(kept.collect());
+    };
+    let own = run.branch();
+    let mut kept = Vec::new();
+    for branch in repository.branches(&[&own, &format!("{own}-*")]).await? {
+        let removal = match run.branches.get(&branch) {
+            Some(at) => repository.remove_branch(&branch, at).await,
+            None => Ok(Removal::Moved),
+        };
+        let reason = match removal.map_err(|it| it.within(format!("{branch} was not removed")))? {
+            Removal::Gone => continue,
+            Removal::Moved => "it is not as the run left it",
+            Removal::CheckedOut => "it is checked out",
+        };
+        kept.push(KeptBranch { branch, reason });
+    }
+    Ok(kept)
+}
+
+/// Only a branch keeps the snapshot of uncommitted work from git's clean-up.
+fn needs_own_branch(run: &Run) -> bool {
+    run.state != State::Applied && (run.has_change() || run.state == State::Waiting)
 }
 
 /// For work that is not part of the change, which stays until it is, or the run ends well.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
+use super::branches::KeptBranch;
 use super::engine::HELPER_COMMAND;
 use super::git::Worktrees;
 use super::run::{Run, State};
@@ -190,20 +191,19 @@ impl Runs {
         self.put_away(&mut run).await
     }
 
-    /// Forgets a stopped run, and removes its worktrees and whichever of its branches are as it left them.
-    pub async fn clean(&self, id: &str) -> Result<()> {
+    /// Removes a stopped run's branches and worktrees, and only then forgets it, so that a failure
+    /// can be tried again. Gives the branches that it left to the user.
+    pub async fn clean(&self, id: &str) -> Result<Vec<KeptBranch>> {
         let (_turn, run) = self.take(id).await?;
         if run.state == State::Running {
             return Err(wrong_state(&run, "be cleaned"));
         }
-        for (name, at) in run.branches.iter().filter(|_| run.checkout.root.exists()) {
-            run.checkout.remove_branch(name, at).await?;
-        }
         let worktrees = self.worktrees_of(&run);
         worktrees.discard_all()?;
-        // What another run has left is not this command's failure.
-        let _ = worktrees.delete_discarded();
-        self.store.forget(&run.id)
+        let kept = branches::remove_all(&run).await?;
+        worktrees.delete_discarded()?;
+        self.store.forget(&run.id)?;
+        Ok(kept)
     }
 
     fn find(&self, id: Option<&str>) -> Result<Run> {
@@ -278,13 +278,16 @@ impl Runs {
 
     async fn put_away(&self, run: &mut Run) -> Result<()> {
         branches::publish(run).await?;
+        let pruned = branches::prune(run).await;
         self.store.save(run)?;
         // Only a killed run has any left. Otherwise its engine may be deleting them right now.
         let worktrees = self.worktrees_of(run);
-        if worktrees.discard_all()? {
-            let _ = worktrees.delete_discarded();
-        }
-        Ok(())
+        let deleted = if worktrees.discard_all()? { worktrees.delete_discarded() } else { Ok(()) };
+        let state = format!("run {} is {}, but not tidied up", run.id, run.state);
+        pruned.and(deleted).map_err(|problem| Problem {
+            hint: format!("Put that right, and run `gateway runs clean {}`.", run.id),
+            ..problem.within(state)
+        })
     }
 
     fn worktrees_of(&self, run: &Run) -> Worktrees {

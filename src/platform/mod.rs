@@ -10,7 +10,7 @@ mod memory;
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
-pub use confine::run_confined;
+pub use confine::{Confinement, run_confined};
 pub use detached::{DETACH_COMMAND, Detached, run_go_between};
 use etcetera::BaseStrategy;
 pub use helper::Helper;

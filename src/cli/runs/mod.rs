@@ -178,25 +178,8 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
             conclude(context, &runs, &id).await?;
         }
         Command::Clean { ids, all } => {
-            let mut ids = ids.into_iter().map(|id| whole(Some(id))).collect::<Result<Vec<_>>>()?;
-            if ids.is_empty() {
-                let is_spent = |next, has_work: bool| {
-                    next != Next::Wait
-                        && (all || (!has_work && matches!(next, Next::Nothing | Next::Resume)))
-                };
-                ids.extend(
-                    runs.list(false)?
-                        .into_iter()
-                        .filter(|it| is_spent(it.next, !it.branches.is_empty()))
-                        .map(|it| it.id),
-                );
-            }
-            for id in &ids {
-                runs.clean(id).await?;
-            }
-            context.output.show(&serde_json::json!({"cleaned": ids}), |_| {
-                format!("Cleaned {}.", output::count(ids.len(), "run"))
-            });
+            let ids = ids.into_iter().map(|id| whole(Some(id))).collect::<Result<_>>()?;
+            return clean(context, &runs, ids, all).await;
         }
         Command::Roles => {
             let config = context.load_config()?;
@@ -204,6 +187,43 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
         }
     }
     Ok(Verdict::Success)
+}
+
+/// A run that cannot be cleaned does not keep the others.
+async fn clean(context: &Context, runs: &Runs, mut ids: Vec<String>, all: bool) -> Result<Verdict> {
+    if ids.is_empty() {
+        for run in runs.list(false)? {
+            let is_spent =
+                matches!(run.next, Next::Nothing | Next::Resume) && run.branches.is_empty();
+            if run.next != Next::Wait && (all || is_spent) {
+                ids.push(run.id);
+            }
+        }
+    }
+    let mut cleaned = Vec::new();
+    let mut kept = Vec::new();
+    let mut failed = Vec::new();
+    for id in ids {
+        match runs.clean(&id).await {
+            Ok(branches) => {
+                kept.extend(branches);
+                cleaned.push(id);
+            }
+            Err(problem) => {
+                output::report("error", &problem);
+                failed.push(serde_json::json!({"id": id, "reason": problem.detail}));
+            }
+        }
+    }
+    let outcome = serde_json::json!({"cleaned": cleaned, "kept": kept, "failed": failed});
+    context.output.show(&outcome, |_| {
+        let mut lines = vec![format!("Cleaned {}.", output::count(cleaned.len(), "run"))];
+        for it in &kept {
+            lines.push(format!("Kept the branch {}: {}.", output::inert(&it.branch), it.reason));
+        }
+        lines.join("\n")
+    });
+    Ok(Verdict::failure_if(!failed.is_empty()))
 }
 
 /// Follows a run, and on a terminal puts its questions to the user. Ctrl-C cancels it.

@@ -1,6 +1,8 @@
 //! The commands whose exit codes say whether a change works.
 
+mod manifest;
 pub mod precommit;
+pub mod scripts;
 pub mod tampering;
 
 use std::collections::BTreeMap;
@@ -110,19 +112,35 @@ struct Guards {
     /// Globs of tests, and of files that decide which tests run.
     tests: Vec<String>,
     harness: Vec<String>,
-    scripts: Scripts,
+    stand_ins: StandIns,
+    /// By the file's name.
+    manifests: IndexMap<String, manifest::Rule>,
+    /// The names of files that installers keep up to date by themselves.
+    lock_files: Vec<String>,
     /// Matches a line of a test that is inside a source file.
     assertions: String,
     /// Each pattern, by what it finds.
     secrets: IndexMap<String, String>,
 }
 
-/// Files that decide which tests run only by some of their lines.
+/// What could take a test runner's place, if a change adds it.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Scripts {
+struct StandIns {
     paths: Vec<String>,
+    /// Python's. One that is not listed is noticed when it is imported.
+    modules: Vec<String>,
+    /// Matches a line with which one test can keep the others from running.
     lines: String,
+}
+
+impl StandIns {
+    fn globs(&self) -> Vec<String> {
+        let forms = [".py", ".pyc", ".*so", ".*pyd", "/__init__.*", "/__main__.*"];
+        let modules =
+            self.modules.iter().flat_map(|name| forms.map(|form| format!("**/{name}{form}")));
+        modules.chain(self.paths.clone()).collect()
+    }
 }
 
 impl Pipeline {
@@ -228,6 +246,10 @@ impl Pipeline {
     fn known_presets(&self) -> impl Iterator<Item = &'static Preset> {
         self.presets.iter().filter_map(|name| PRESETS.get(name.as_str()))
     }
+}
+
+pub fn is_lock_file(path: &str) -> bool {
+    GUARDS.lock_files.iter().any(|name| Path::new(path).ends_with(name))
 }
 
 /// The nearest folder, up to the repository's `root`, that looks like a project's own.

@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::GUARDS;
-use crate::orchestrator::git::{Checkout, Revision};
+use super::{GUARDS, scripts};
+use crate::orchestrator::git::{Change, Checkout, Revision};
 use crate::problem::Result;
 
-const PACKAGE_MANAGERS: [&str; 4] = ["npm", "pnpm", "yarn", "bun"];
-
 pub struct Tampering {
-    /// Tests and check scripts that can be put back as they were, to check again with those.
+    /// Files that can be put back as they were, or taken away, to check again without the change to them.
     pub restorable: BTreeSet<String>,
     /// Those, and new tests, and source files whose own assertions changed.
     pub touched: BTreeSet<String>,
+}
+
+struct Diff<'a> {
+    checkout: &'a Checkout,
+    base: &'a Revision,
+    head: &'a Revision,
 }
 
 /// `commands` run in the folder `prefix` of the repository.
@@ -21,95 +25,101 @@ pub async fn find(
     checkout: &Checkout,
     (base, head): (&Revision, &Revision),
     prefix: &Path,
-    commands: &[&String],
-) -> Result<Tampering> {
-    let changes = async |options: &[&str], globs: &[String]| {
-        let globs: Vec<_> = globs.iter().map(|glob| format!(":(glob){glob}")).collect();
-        let filter: Vec<_> =
-            options.iter().copied().chain(["--"]).chain(globs.iter().map(String::as_str)).collect();
-        checkout.changes(&base.tree, &head.tree, &filter).await
-    };
-    let by_line = [["-G", &GUARDS.scripts.lines], ["-G", &GUARDS.assertions]];
-    let (all, tests, harness, scripts, asserting) = tokio::try_join!(
-        changes(&[], &[]),
-        changes(&[], &GUARDS.tests),
-        changes(&[], &GUARDS.harness),
-        changes(&by_line[0], &GUARDS.scripts.paths),
-        changes(&by_line[1], &[]),
-    )?;
-    let manifest = prefix.join("package.json");
-    let mut commands: Vec<String> = commands.iter().copied().cloned().collect();
-    let mut named = Vec::new();
-    if commands
-        .iter()
-        .flat_map(|it| it.split_whitespace())
-        .any(|word| PACKAGE_MANAGERS.contains(&word))
-    {
-        let (old, new) = tokio::join!(
-            scripts_reached(checkout, base, &manifest, &commands),
-            scripts_reached(checkout, head, &manifest, &commands)
-        );
-        named.extend((old != new).then_some(manifest));
-        commands.extend(old);
-    }
-    named.extend(
-        commands.iter().flat_map(|command| programs_of(command)).map(|word| prefix.join(word)),
-    );
-    let is_named =
-        |path: &str| named.iter().any(|it| it.components().eq(Path::new(path).components()));
-
-    let run_directly = all.iter().filter(|it| is_named(&it.path));
-    let altered = tests.iter().chain(&scripts).chain(run_directly).filter(|it| !it.is_new);
-    let restorable: BTreeSet<_> = altered.chain(&harness).map(|it| it.path.clone()).collect();
-    let others =
-        tests.iter().chain(asserting.iter().filter(|it| !it.is_new)).map(|it| it.path.clone());
-    Ok(Tampering { touched: others.chain(restorable.iter().cloned()).collect(), restorable })
-}
-
-/// The scripts of a `package.json` that the commands run, directly or through each other.
-async fn scripts_reached(
-    checkout: &Checkout,
-    at: &Revision,
-    manifest: &Path,
     commands: &[String],
-) -> Vec<String> {
-    let blob = format!("{}:{}", at.tree, manifest.display()).replace('\\', "/");
-    let text = checkout.git(&["cat-file", "blob", &blob]).await.unwrap_or_default();
-    let mut package: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
-    let (mut unread, mut reached) = (commands.to_vec(), Vec::new());
-    while let Some((command, scripts)) =
-        unread.pop().zip(package.get_mut("scripts").and_then(|it| it.as_object_mut()))
-    {
-        for name in command
-            .split_whitespace()
-            .flat_map(|word| ["", "pre", "post"].map(|it| format!("{it}{word}")))
+) -> Result<Tampering> {
+    let diff = Diff { checkout, base, head };
+    let stand_in_globs = GUARDS.stand_ins.globs();
+    let (all, tests, harness, stand_ins, hijacking, asserting) = tokio::try_join!(
+        diff.matching(&[], None),
+        diff.matching(&GUARDS.tests, None),
+        diff.matching(&GUARDS.harness, None),
+        diff.matching(&stand_in_globs, None),
+        diff.matching(&GUARDS.tests, Some(&GUARDS.stand_ins.lines)),
+        diff.matching(&[], Some(&GUARDS.assertions)),
+    )?;
+    let mut restorable = BTreeSet::new();
+    restorable.extend(tests.iter().filter(|change| !change.is_new).map(|change| &change.path));
+    restorable.extend(harness.iter().chain(&hijacking).map(|change| &change.path));
+    restorable.extend(stand_ins.iter().filter(|change| change.is_new).map(|change| &change.path));
+
+    let manifest = diff.text(base, &prefix.join("package.json").to_string_lossy()).await;
+    let commands = [commands, &scripts::reached(&manifest, commands)].concat();
+    for change in &all {
+        if diff.alters_a_program(change, prefix, &commands).await
+            || diff.alters_a_manifest(change, &commands).await
         {
-            let script = scripts.remove(&name).and_then(|it| it.as_str().map(String::from));
-            reached.extend(script.clone());
-            unread.extend(script);
+            restorable.insert(&change.path);
         }
     }
-    reached
+
+    let weakened = asserting.iter().filter(|change| !change.is_new);
+    let others = tests.iter().chain(weakened).map(|change| &change.path);
+    Ok(Tampering {
+        touched: others.chain(restorable.iter().copied()).cloned().collect(),
+        restorable: restorable.into_iter().cloned().collect(),
+    })
 }
 
-/// The files that a command may run as code. Any other that it names may be what is being checked.
-fn programs_of(command: &str) -> impl Iterator<Item = &str> {
-    const INTERPRETERS: [&str; 9] =
-        ["sh", "bash", "zsh", "python", "python3", "node", "ruby", "perl", "bun"];
-    command.split(['&', '|', ';', '\n']).filter_map(|simple| {
-        let mut words =
-            simple.split_whitespace().filter(|word| !word.starts_with('-') && !word.contains('='));
-        Some(
-            match words.next()? {
-                "make" => "Makefile",
-                "just" => "justfile",
-                first if INTERPRETERS.iter().any(|it| Path::new(first).ends_with(it)) => {
-                    words.next()?
+impl Diff<'_> {
+    /// The changes to files that match any of the globs, and that add or remove such a line.
+    async fn matching(&self, globs: &[String], line: Option<&str>) -> Result<Vec<Change>> {
+        let globs = Vec::from_iter(globs.iter().map(|glob| format!(":(glob,icase){glob}")));
+        let mut filter = line.map_or(Vec::new(), |line| vec!["-G", line]);
+        filter.push("--");
+        filter.extend(globs.iter().map(String::as_str));
+        self.checkout.changes(&self.base.tree, &self.head.tree, &filter).await
+    }
+
+    async fn alters_a_program(&self, change: &Change, prefix: &Path, commands: &[String]) -> bool {
+        let path = Path::new(&change.path);
+        let programs = commands.iter().flat_map(|command| scripts::programs_of(command));
+        let programs = Vec::from_iter(programs.map(|program| prefix.join(program)));
+        let is_run = programs.iter().any(|program| program == path);
+        if !change.is_new {
+            return is_run;
+        } else if is_run && is_build_file(path) {
+            // Make prefers a new `GNUmakefile` to the `Makefile` that is there.
+            for other in programs.iter().filter(|program| is_build_file(program)) {
+                if self.existed(&other.to_string_lossy()).await {
+                    return true;
                 }
-                first => first,
             }
-            .trim_matches(['"', '\''])
-            .trim_start_matches("./"),
-        )
-    })
+        }
+        // Any folder may be on the `PATH`.
+        let name = path.file_name().unwrap_or_default();
+        let mut names = commands.iter().flat_map(|command| scripts::names_on_path(command));
+        change.is_runnable() && names.any(|other| name == other)
+    }
+
+    /// Most edits to a manifest are to its dependencies, which the change may need.
+    async fn alters_a_manifest(&self, change: &Change, commands: &[String]) -> bool {
+        let (folder, name) = change.path.rsplit_once('/').unwrap_or(("", &change.path));
+        let Some(rule) = GUARDS.manifests.get(name) else { return false };
+        if change.is_new && !self.existed(folder).await {
+            // A new package has no old tests to keep from running.
+            return false;
+        }
+        let (old, new) =
+            tokio::join!(self.text(self.base, &change.path), self.text(self.head, &change.path));
+        rule.steers_tests(name, &old, &new)
+            || scripts::reached(&old, commands) != scripts::reached(&new, commands)
+    }
+
+    async fn existed(&self, path: &str) -> bool {
+        self.checkout.git(&["cat-file", "-e", &object(self.base, path)]).await.is_ok()
+    }
+
+    /// Empty if there is no such file.
+    async fn text(&self, at: &Revision, path: &str) -> String {
+        self.checkout.git(&["cat-file", "blob", &object(at, path)]).await.unwrap_or_default()
+    }
+}
+
+fn object(at: &Revision, path: &str) -> String {
+    format!("{}:{path}", at.tree).replace('\\', "/")
+}
+
+fn is_build_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.ends_with("makefile") || name.ends_with("justfile")
 }

@@ -182,6 +182,12 @@ impl Engine<'_> {
                 attempt.files.join(", ")
             ));
         }
+        for submodule in &attempt.submodules {
+            progress.notes.insert(format!(
+                "what the {} wrote into the submodule {submodule} is not part of the change",
+                job.role.name
+            ));
+        }
         let slice = progress
             .plan
             .as_ref()

@@ -13,7 +13,7 @@ use crate::config::orchestration::{Form, Seat};
 use crate::orchestrator::git::{Checkout, Revision};
 use crate::orchestrator::library::Role;
 use crate::orchestrator::run::{MAX_STALLS, Outcome, Record, Report, Run, StepState};
-use crate::orchestrator::sandbox::{Access, Sandbox};
+use crate::orchestrator::sandbox::{Access, Purpose, Sandbox};
 use crate::orchestrator::worker::{Assignment, Fault, News, Session};
 use crate::problem::Result;
 use crate::sync::Lock;
@@ -40,6 +40,9 @@ pub struct Attempt {
     pub work: Option<Revision>,
     /// Those of its work, or if it has none, the ignored ones that it left.
     pub files: Vec<String>,
+    /// The submodules that it wrote into, which no commit can hold.
+    #[serde(default)]
+    pub submodules: Vec<String>,
     pub open_todos: usize,
     pub most_todos: usize,
 }
@@ -89,7 +92,9 @@ impl Engine<'_> {
                 .as_deref()
                 .filter(|_| role.name == run.role)
                 .or(role.entry.effort.as_deref()),
-            sandbox: self.sandbox(run, &worktree, access, role.isolation(&self.settings)).await?,
+            sandbox: self
+                .sandbox(run, &worktree, access, role.isolation(&self.settings), Purpose::Work)
+                .await?,
             settings: &self.settings,
             library: self.library.clone(),
             tokens: self
@@ -130,6 +135,7 @@ impl Engine<'_> {
             report: report.clone(),
             work: None,
             files: Vec::new(),
+            submodules: worktree.filled_submodules().await?,
             open_todos,
             most_todos,
         };
@@ -212,11 +218,6 @@ impl Engine<'_> {
     ) -> Result<Result<(Revision, Vec<String>), Fault>> {
         let subject = run.request.goal.lines().next().unwrap_or_default();
         let message = format!("{subject:.68}\n\n{}: {summary}", job.role.name);
-        if let Some(path) = worktree.filled_submodules().await?.first() {
-            return Ok(Err(Fault::lasting(format!(
-                "wrote into the submodule {path}, which a run cannot change"
-            ))));
-        }
         let work = match self.worktrees.snapshot(&job.lane, &run.head, &message).await {
             Ok(work) if work == run.head && job.role.is_read_only() => {
                 return Ok(Ok((work, Vec::new())));

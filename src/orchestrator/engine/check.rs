@@ -5,18 +5,27 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::orchestrator::checks::{self, Stage, precommit, tampering};
+use crate::orchestrator::checks::{self, Stage, precommit, scripts, tampering};
+use crate::orchestrator::git::{Checkout, Watch};
 use crate::orchestrator::library::{Kind, Step};
 use crate::orchestrator::run::{Flow, Record, Run, StepState, Verdict};
-use crate::orchestrator::sandbox::Access;
+use crate::orchestrator::sandbox::{Access, Purpose, Sandbox};
 use crate::problem::Result;
 
 const LANE: &str = "checks";
 
+/// Why one pass of the checks does not verify a tree. The journal stores it.
 #[derive(Serialize, Deserialize)]
-struct Failure {
-    reason: String,
-    details: String,
+#[serde(untagged)]
+enum Shortfall {
+    Failed {
+        reason: String,
+        details: String,
+    },
+    /// They passed, but perhaps not on that tree.
+    Doubtful {
+        doubt: String,
+    },
 }
 
 impl Engine<'_> {
@@ -27,6 +36,7 @@ impl Engine<'_> {
             .iter()
             .filter(|&&it| it != Stage::Setup)
             .flat_map(|&stage| pipeline.commands(stage))
+            .cloned()
             .collect();
         let has_precommit = stages.contains(&Stage::Precommit);
         let has_passed = run
@@ -47,35 +57,24 @@ impl Engine<'_> {
             let tampering =
                 tampering::find(&run.checkout, (&run.base, &run.head), &run.prefix, &judging)
                     .await?;
-            let failure = self
-                .once(run, "", async |record| {
-                    self.pass(run, &stages, &BTreeSet::new(), record).await
-                })
-                .await?;
-            if let Some(Failure { reason, details }) = failure {
-                return Ok(self.interruption().unwrap_or(Flow::Back { reason, details }));
-            }
-            let mut doubt = None;
-            if !tampering.restorable.is_empty() && stages.contains(&Stage::Test) {
-                let again = async |record: &mut _| {
-                    self.pass(run, &[Stage::Setup, Stage::Test], &tampering.restorable, record)
-                        .await
-                };
-                doubt = self.once(run, "original tests", again).await?.map(|_| {
-                    let files: Vec<_> =
-                        tampering.restorable.iter().take(10).map(String::as_str).collect();
-                    format!(
-                        "the checks pass only with the changed tests or scripts: {}",
-                        files.join(", ")
-                    )
-                });
+            let first =
+                async |record: &mut _| self.pass(run, &stages, &BTreeSet::new(), record).await;
+            let mut doubt = match self.once(run, "", first).await? {
+                Some(Shortfall::Failed { reason, details }) => {
+                    return Ok(self.interruption().unwrap_or(Flow::Back { reason, details }));
+                }
+                Some(Shortfall::Doubtful { doubt }) => Some(doubt),
+                None => None,
+            };
+            if doubt.is_none() && stages.contains(&Stage::Test) {
+                doubt = self.doubt_of_original_tests(run, &tampering.restorable).await?;
             }
             if let Some(interruption) = self.interruption() {
                 return Ok(interruption);
             } else if !judging.is_empty() {
                 let earlier = run.verdict().cloned();
                 let commands =
-                    earlier.iter().flat_map(|it| &it.commands).chain(judging).cloned().collect();
+                    earlier.iter().flat_map(|it| it.commands.clone()).chain(judging).collect();
                 let doubt = doubt.or(earlier.and_then(|it| it.doubt));
                 run.progress.verdict = Some(Verdict {
                     tree: run.head.tree.clone(),
@@ -100,6 +99,28 @@ impl Engine<'_> {
         }
     }
 
+    /// Tests again without the change to the files that judge it, if there is any.
+    async fn doubt_of_original_tests(
+        &self,
+        run: &Run,
+        restorable: &BTreeSet<String>,
+    ) -> Result<Option<String>> {
+        if restorable.is_empty() {
+            return Ok(None);
+        }
+        let again = async |record: &mut _| {
+            self.pass(run, &[Stage::Setup, Stage::Test], restorable, record).await
+        };
+        Ok(match self.once(run, "original tests", again).await? {
+            Some(Shortfall::Failed { .. }) => Some(format!(
+                "the checks pass only with the changed tests or scripts: {}",
+                some_of(restorable)
+            )),
+            Some(Shortfall::Doubtful { doubt }) => Some(doubt),
+            None => None,
+        })
+    }
+
     /// `restored` are files to take from before the run.
     async fn pass(
         &self,
@@ -107,21 +128,20 @@ impl Engine<'_> {
         stages: &[Stage],
         restored: &BTreeSet<String>,
         record: &mut Record,
-    ) -> Result<Option<Failure>> {
-        let failure =
+    ) -> Result<Option<Shortfall>> {
+        let shortfall =
             match self.unless_interrupted(self.run_stages(run, stages, restored, record)).await {
                 Some(outcome) => outcome?,
-                None => Some(Failure {
+                None => Some(Shortfall::Failed {
                     reason: "the checks were stopped".into(),
                     details: String::new(),
                 }),
             };
-        let commands = stages.iter().flat_map(|&stage| run.pipeline.commands(stage)).cloned();
-        (record.state, record.detail) = match &failure {
-            Some(failure) => (StepState::Failed, failure.reason.clone()),
-            None => (StepState::Passed, commands.collect::<Vec<_>>().join("; ")),
+        (record.state, record.detail) = match &shortfall {
+            Some(Shortfall::Failed { reason, .. }) => (StepState::Failed, reason.clone()),
+            _ => (StepState::Passed, commands_of(run, stages).join("; ")),
         };
-        Ok(failure)
+        Ok(shortfall)
     }
 
     async fn run_stages(
@@ -130,53 +150,101 @@ impl Engine<'_> {
         stages: &[Stage],
         restored: &BTreeSet<String>,
         record: &mut Record,
-    ) -> Result<Option<Failure>> {
-        let worktree = self.worktrees.to_write(LANE, &run.head).await?;
-        let kept = run.pipeline.builds().flat_map(|folder| ["--exclude", folder]);
-        worktree.git(&["clean", "-ffdxq"].into_iter().chain(kept).collect::<Vec<_>>()).await?;
-        let restore = ["restore", "--staged", "--worktree", "--source", &run.base.commit];
-        worktree.on_paths(&restore, &Vec::from_iter(restored.iter().map(String::as_str))).await?;
-        let sandbox = self.sandbox(run, &worktree, Access::Write, self.settings.isolation).await?;
+    ) -> Result<Option<Shortfall>> {
+        let worktree = self.clean_copy(run, restored).await?;
+        let folder = worktree.root.join(&run.prefix);
+        let commands = commands_of(run, stages);
+        let (scripts, changes, watch) = tokio::try_join!(
+            scripts::texts(&worktree, &folder, &commands),
+            run.checkout.changes(&run.base.tree, &run.head.tree, &[]),
+            Watch::start(&worktree),
+        )?;
+        let purpose = Purpose::Checks { scripts: &scripts, changes: &changes };
+        let isolation = self.settings.isolation;
+        let sandbox = self.sandbox(run, &worktree, Access::Write, isolation, purpose).await?;
+
+        let mut doubt = None;
         for &stage in stages {
             if stage == Stage::Precommit
                 && let faults @ [first, ..] =
                     &precommit::faults(&run.checkout, &run.against.tree, &run.head.tree).await?[..]
             {
-                return Ok(Some(Failure {
+                return Ok(Some(Shortfall::Failed {
                     reason: format!("the pre-commit gate fails ({first})"),
                     details: faults[..faults.len().min(50)].join("\n"),
                 }));
             }
             let mut printed = String::new();
             for command in run.pipeline.commands(stage) {
-                record.detail.clone_from(command);
-                self.store.save_record(&self.id, record)?;
-                let output = sandbox.shell(command, self.settings.limits.step.0).await?;
-                let details = checks::excerpt(&output);
-                self.store.log(&self.id, record, "check", &format!("$ {command}\n{details}"))?;
-                if output.code != Some(0) {
-                    let last_words = details.lines().next_back().unwrap_or_default();
-                    let _ = self.memory.observe(
-                        &self.config,
-                        vec![format!(
-                            "`{command}` {}: {last_words:.300}",
-                            output.describe_ending()
-                        )],
-                    );
-                    return Ok(Some(Failure {
-                        reason: format!("the check `{command}` {}", output.describe_ending()),
-                        details,
-                    }));
+                match self.run_command(&sandbox, command, record).await? {
+                    Ok(output) => printed += &output,
+                    Err(failure) => return Ok(Some(failure)),
                 }
-                printed.extend([output.stdout, output.stderr]);
+                if doubt.is_none() {
+                    doubt = alteration(&watch, command).await?;
+                }
             }
             if let (Stage::Test, Err(shortfall)) = (stage, run.pipeline.check_coverage(&printed)) {
-                return Ok(Some(Failure {
+                return Ok(Some(Shortfall::Failed {
                     reason: format!("the tests {shortfall}"),
                     details: String::new(),
                 }));
             }
         }
-        Ok(None)
+        if doubt.is_none() {
+            doubt = sandbox.doubt(&scripts).await;
+        }
+        Ok(doubt.map(|doubt| Shortfall::Doubtful { doubt }))
     }
+
+    async fn clean_copy(&self, run: &Run, restored: &BTreeSet<String>) -> Result<Checkout> {
+        let worktree = self.worktrees.to_write(LANE, &run.head).await?;
+        let mut clean = vec!["clean", "-ffdxq"];
+        clean.extend(run.pipeline.builds().flat_map(|folder| ["--exclude", folder]));
+        worktree.git(&clean).await?;
+        let restore = ["restore", "--staged", "--worktree", "--source", &run.base.commit];
+        worktree.on_paths(&restore, &Vec::from_iter(restored)).await?;
+        Ok(worktree)
+    }
+
+    /// Gives all that it printed, if it passes.
+    async fn run_command(
+        &self,
+        sandbox: &Sandbox,
+        command: &str,
+        record: &mut Record,
+    ) -> Result<Result<String, Shortfall>> {
+        record.detail = command.into();
+        self.store.save_record(&self.id, record)?;
+        let output = sandbox.shell(command, self.settings.limits.step.0).await?;
+        let details = checks::excerpt(&output);
+        self.store.log(&self.id, record, "check", &format!("$ {command}\n{details}"))?;
+        if output.code == Some(0) {
+            return Ok(Ok(output.stdout + &output.stderr));
+        }
+        let ending = output.describe_ending();
+        let last_words = details.lines().next_back().unwrap_or_default();
+        let observation = format!("`{command}` {ending}: {last_words:.300}");
+        let _ = self.memory.observe(&self.config, vec![observation]);
+        Ok(Err(Shortfall::Failed { reason: format!("the check `{command}` {ending}"), details }))
+    }
+}
+
+/// Says so if `command` has left another tree than the one that is being judged.
+async fn alteration(watch: &Watch, command: &str) -> Result<Option<String>> {
+    let mut altered = watch.altered().await?;
+    altered.retain(|path| !checks::is_lock_file(path));
+    if altered.is_empty() {
+        return Ok(None);
+    }
+    let files = some_of(&altered);
+    Ok(Some(format!("the check `{command}` altered {files}, so it tested another tree")))
+}
+
+fn commands_of(run: &Run, stages: &[Stage]) -> Vec<String> {
+    stages.iter().flat_map(|&stage| run.pipeline.commands(stage)).cloned().collect()
+}
+
+fn some_of<'a>(files: impl IntoIterator<Item = &'a String>) -> String {
+    Vec::from_iter(files.into_iter().take(10).map(String::as_str)).join(", ")
 }

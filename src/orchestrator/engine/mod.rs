@@ -26,7 +26,7 @@ use super::git::{Checkout, Worktrees};
 use super::library::{Condition, Fan, Kind, Library, Step};
 use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
-use super::sandbox::{self, Access, Grounds, Level, Sandbox};
+use super::sandbox::{self, Access, Grounds, Level, Originals, Purpose, Sandbox};
 use super::store::Store;
 use crate::config::hooks::HookEvent;
 use crate::config::orchestration::{Form, Isolation, Orchestration};
@@ -124,6 +124,9 @@ impl<'a> Engine<'a> {
                 run.progress.notes.insert(problem.detail);
             }
             Err(problem) => run.fail(&problem),
+        }
+        if let Err(problem) = branches::prune(run).await {
+            run.progress.notes.insert(problem.detail);
         }
         self.leave_notes(run);
         self.hooks(HookEvent::SessionEnd, Object::new().with("reason", run.state.to_string()))
@@ -282,6 +285,7 @@ impl<'a> Engine<'a> {
         worktree: &Checkout,
         access: Access,
         isolation: Isolation,
+        purpose: Purpose<'_>,
     ) -> Result<Arc<Sandbox>> {
         let grounds = Grounds {
             run: &self.id,
@@ -295,8 +299,12 @@ impl<'a> Engine<'a> {
                 .search_paths(&run.project(), &worktree.root.join(&run.prefix)),
             caches: self.config.paths(run.pipeline.caches()),
         };
-        Sandbox::new(self.level(isolation).await?, &self.config, &self.settings, grounds)
-            .map(Arc::new)
+        let level = self.level(isolation).await?;
+        let mut sandbox = Sandbox::new(level, &self.config, &self.settings, grounds)?;
+        let home = &self.config.locations.user_home;
+        let originals = Originals::find(&run.checkout, &run.base, &worktree.root, home).await?;
+        sandbox.redirect(originals, purpose)?;
+        Ok(Arc::new(sandbox))
     }
 
     async fn hooks(&self, event: HookEvent, details: Object) -> Verdict {

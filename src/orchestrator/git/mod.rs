@@ -1,28 +1,34 @@
 //! All that a run does with git. Only `apply` writes to the user's files, and nothing to the index.
 
+mod branch;
+mod index;
 mod worktrees;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Output, Stdio};
 
+pub use branch::Removal;
+pub use index::Watch;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::process::Command;
 pub use worktrees::Worktrees;
 
+use crate::platform;
 use crate::problem::{Cause, Problem, Result};
 
 /// The first with `merge-tree --write-tree`.
 const OLDEST_VERSION: [u32; 2] = [2, 38];
 /// A worker may have left anything in a worktree, so git runs no program on its say-so.
 /// The rest keep the user's preferences for their own checkout from failing or slowing a run.
-const SETTINGS: [&str; 8] = [
+const SETTINGS: [&str; 9] = [
     "checkout.workers=0",
     "core.safecrlf=false",
     "core.sparseCheckout=false",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "core.ignoreStat=false",
     "core.splitIndex=false",
     "core.quotePath=false",
     "submodule.recurse=false",
@@ -47,7 +53,10 @@ pub struct Revision {
 }
 
 pub struct Change {
+    /// For people and patterns. A name that is not UTF-8 is only approximated.
     pub path: String,
+    /// The same, exactly.
+    pub file: PathBuf,
     pub is_new: bool,
     /// As git writes it, such as `100755`. Zeros if the file is gone.
     pub mode: String,
@@ -79,41 +88,35 @@ impl Checkout {
     }
 
     pub async fn git(&self, args: &[&str]) -> Result<String> {
-        let output = self.attempt(args).await?;
+        self.bytes(args, &[]).await.map(|bytes| text(&bytes))
+    }
+
+    /// Runs a command on any number of paths, which are taken literally, some at a time. Gives
+    /// all that it printed.
+    pub async fn on_paths(&self, args: &[&str], paths: &[impl AsRef<Path>]) -> Result<Vec<u8>> {
+        let args = [&["--literal-pathspecs"], args, &["--"]].concat();
+        let paths = Vec::from_iter(paths.iter().map(AsRef::as_ref));
+        let mut printed = Vec::new();
+        for some in paths.chunks(200) {
+            printed.extend(self.bytes(&args, some).await?);
+        }
+        Ok(printed)
+    }
+
+    async fn bytes(&self, args: &[&str], paths: &[&Path]) -> Result<Vec<u8>> {
+        let output = spawn(self.command(args)?.args(paths)).await?;
         if output.status.success() {
-            Ok(text(&output.stdout))
+            Ok(output.stdout)
         } else {
             Err(failure(args.iter().find(|it| !it.starts_with('-')).unwrap_or(&""), &output))
         }
     }
 
-    /// Runs a command on any number of paths, which are taken literally, some at a time. Gives
-    /// what it printed each time.
-    pub async fn on_paths(&self, args: &[&str], paths: &[&str]) -> Result<Vec<String>> {
-        let mut printed = Vec::new();
-        for some in paths.chunks(200) {
-            printed
-                .push(self.git(&[&["--literal-pathspecs"], args, &["--"], some].concat()).await?);
-        }
-        Ok(printed)
-    }
-
-    /// What has been written here that no commit can hold: files inside submodules.
-    pub async fn filled_submodules(&self) -> Result<Vec<String>> {
-        if !self.root.join(".gitmodules").exists() {
-            return Ok(Vec::new());
-        }
-        let listing = self.git(&["ls-files", "--stage", "-z"]).await?;
-        let paths = listing
-            .split('\0')
-            .filter_map(|line| Some(line.strip_prefix(SUBMODULE_MODE)?.split_once('\t')?.1));
-        Ok(paths
-            .filter(|it| fs::read_dir(self.root.join(it)).is_ok_and(|mut it| it.next().is_some()))
-            .map(String::from)
-            .collect())
-    }
-
     async fn attempt(&self, args: &[&str]) -> Result<Output> {
+        spawn(&mut self.command(args)?).await
+    }
+
+    fn command(&self, args: &[&str]) -> Result<Command> {
         if !self.root.is_dir() {
             return Err(Problem::invalid(
                 format!("{} is no longer there", self.root.display()),
@@ -136,7 +139,7 @@ impl Checkout {
                 .env(format!("GIT_{who}_NAME"), "gateway")
                 .env(format!("GIT_{who}_EMAIL"), "gateway@localhost");
         }
-        spawn(&mut command).await
+        Ok(command)
     }
 
     /// `None` if there is no such commit.
@@ -178,25 +181,18 @@ impl Checkout {
         copy().map_err(|error| Problem::file("copy", &self.index, error))
     }
 
-    /// The tree of all files that are not ignored. Stages them, so not for the user's own index.
+    /// The tree of all that `git add` would take. Stages it, so not for the user's own index.
     pub async fn tree_of_files(&self) -> Result<String> {
-        self.stage_all().await?;
+        self.stage("--all", &[]).await?;
         self.git(&["write-tree"]).await
     }
 
-    /// Those files as a child of `parent`, or `parent` itself if nothing differs.
+    /// The files that are not ignored, as they are on disk, as a child of `parent`, or `parent`
+    /// itself if nothing differs. Stages them too.
     pub async fn snapshot(&self, parent: &Revision, message: &str) -> Result<Revision> {
-        self.stage_all().await?;
+        self.reveal_hidden_edits(&self.index_entries().await?).await?;
+        self.stage("--all", &[]).await?;
         self.commit_staged(parent, message).await
-    }
-
-    /// Says whether it could. A repository with no commit, for one, cannot be added.
-    async fn stage_all(&self) -> Result<bool> {
-        let added = self.attempt(&["add", "--all", "--ignore-errors"]).await?;
-        match added.status.code() {
-            Some(0 | 1) => Ok(added.status.success()),
-            _ => Err(failure("add", &added)),
-        }
     }
 
     async fn commit_staged(&self, parent: &Revision, message: &str) -> Result<Revision> {
@@ -217,12 +213,12 @@ impl Checkout {
         edits.retain(|it| {
             it.mode == it.old_mode
                 && it.mode.starts_with("100")
-                && self.root.join(&it.path).is_file()
+                && self.root.join(&it.file).is_file()
         });
-        let paths = Vec::from_iter(edits.iter().map(|it| it.path.as_str()));
-        let blobs = self.on_paths(&["hash-object", "--no-filters"], &paths).await?.join("\n");
+        let paths = Vec::from_iter(edits.iter().map(|it| &it.file));
+        let blobs = text(&self.on_paths(&["hash-object", "--no-filters"], &paths).await?);
         let untouched = edits.iter().zip(blobs.lines()).filter(|(it, blob)| it.old_blob == *blob);
-        let untouched = Vec::from_iter(untouched.map(|(it, _)| it.path.as_str()));
+        let untouched = Vec::from_iter(untouched.map(|(it, _)| &it.file));
         self.on_paths(&["restore", "--staged", "--source", &parent.commit], &untouched).await?;
         Ok(!untouched.is_empty())
     }
@@ -266,36 +262,35 @@ impl Checkout {
 
     /// `filter` is more arguments of `git diff-tree`.
     pub async fn changes(&self, from: &str, to: &str, filter: &[&str]) -> Result<Vec<Change>> {
-        let listing = self.git(&[&["diff-tree", "-r", "-z", from, to], filter].concat()).await?;
-        let fields: Vec<_> = listing.split('\0').collect();
-        let change = |[facts, path]: &[&str; 2]| {
+        let args = [&["diff-tree", "-r", "-z", from, to], filter].concat();
+        let listing = self.bytes(&args, &[]).await?;
+        let fields = Vec::from_iter(listing.split(|&byte| byte == 0));
+        let change = |[facts, name]: &[&[u8]; 2]| {
+            let facts = text(facts);
             let mut words = facts.trim_start_matches(':').split(' ').map(String::from);
             let [old_mode, mode, old_blob] = [(); 3].map(|()| words.next().unwrap_or_default());
-            Change { path: (*path).into(), is_new: facts.ends_with('A'), mode, old_mode, old_blob }
+            let file = platform::path_from_bytes(name);
+            let path = file.to_string_lossy().into();
+            Change { path, file, is_new: facts.ends_with('A'), mode, old_mode, old_blob }
         };
         Ok(fields.as_chunks().0.iter().map(change).collect())
+    }
+
+    /// The files and folders of a tree, and apart from them its submodules.
+    pub async fn paths_in(&self, tree: &str) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+        let listing = self.git(&["ls-tree", "-r", "-t", "-z", "--full-tree", tree]).await?;
+        let mut paths = Vec::new();
+        let mut submodules = Vec::new();
+        for (facts, path) in listing.split('\0').filter_map(|line| line.split_once('\t')) {
+            let list = if facts.starts_with(SUBMODULE_MODE) { &mut submodules } else { &mut paths };
+            list.push(path.into());
+        }
+        Ok((paths, submodules))
     }
 
     /// `format` is an option of `git diff-tree`, such as `--patch`.
     pub async fn diff(&self, from: &str, to: &str, format: &str) -> Result<String> {
         self.git(&["diff-tree", "-r", "--find-renames", format, from, to]).await
-    }
-
-    /// Fails if the user has it checked out.
-    pub async fn set_branch(&self, name: &str, to: &Revision) -> Result<()> {
-        self.git(&["branch", "--force", "--no-track", name, &to.commit]).await.map(drop)
-    }
-
-    /// Leaves a branch that somebody else has moved or has checked out.
-    pub async fn remove_branch(&self, name: &str, at: &Revision) -> Result<()> {
-        if self.branch(name).await?.as_ref() == Some(at) {
-            self.attempt(&["branch", "-D", name]).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn branch(&self, name: &str) -> Result<Option<Revision>> {
-        self.resolve(&format!("refs/heads/{name}")).await
     }
 }
 
@@ -303,6 +298,11 @@ impl Change {
     /// False if the path is gone, or is a submodule's.
     pub fn leaves_a_file(&self) -> bool {
         self.mode != SUBMODULE_MODE && !self.mode.starts_with('0')
+    }
+
+    /// Whether it leaves an executable file, or a link that may lead to one.
+    pub fn is_runnable(&self) -> bool {
+        ["100755", "120000"].contains(&&*self.mode)
     }
 
     pub fn is_new_repository(&self) -> bool {

@@ -41,6 +41,9 @@ impl Worktrees {
             None => slot.insert(Lane { checkout: self.add(revision).await?, matches: None }),
         };
         if lane.matches.as_ref() != Some(&revision.commit) {
+            if !is_new {
+                lane.checkout.empty_submodules().await?;
+            }
             let args = ["checkout", "--quiet", "--force", "--detach", &revision.commit];
             lane.checkout.git(&args).await?;
             if !is_new {
@@ -69,7 +72,8 @@ impl Worktrees {
         let slot = self.slot(lane);
         let Some(lane) = &mut *slot.lock().await else { return Ok(String::new()) };
         lane.matches = None;
-        lane.checkout.tree_of_files().await
+        lane.checkout.stage_work().await?;
+        lane.checkout.git(&["write-tree"]).await
     }
 
     /// What a worker has left in a worktree, as a child of `parent`. The worktree is then at that
@@ -78,7 +82,7 @@ impl Worktrees {
         let slot = self.slot(lane);
         let Some(lane) = &mut *slot.lock().await else { return Ok(parent.clone()) };
         let was_at = lane.matches.take();
-        let is_whole = lane.checkout.stage_all().await?;
+        let is_whole = lane.checkout.stage_work().await?;
         let revision = lane.checkout.commit_staged(parent, message).await?;
         if was_at.as_ref() != Some(&revision.commit) {
             lane.checkout.git(&["update-ref", "--no-deref", "HEAD", &revision.commit]).await?;
@@ -99,23 +103,28 @@ impl Worktrees {
             fs::remove_dir_all(&record).map_err(|error| Problem::file("remove", &record, error))?;
         }
         let discard = || {
-            let place = self.discarded().join(protocol::unguessable());
+            let place = self.discarded().join(self.prefix.clone() + &protocol::unguessable());
             fs::create_dir_all(self.discarded()).and_then(|()| fs::rename(&self.folder, place))
         };
         let outcome = if self.folder.exists() { discard().map(|()| true) } else { Ok(false) };
         outcome.map_err(|error| Problem::file("remove", &self.folder, error))
     }
 
-    /// Deletes the files of every run's discarded worktrees, which may take many seconds.
+    /// Deletes the files of every run's discarded worktrees, which may take many seconds. What
+    /// another run has left is not this one's failure.
     pub fn delete_discarded(&self) -> Result<()> {
-        let folders = fs::read_dir(self.discarded()).into_iter().flatten().flatten();
-        let delete = |folder: PathBuf| match fs::remove_dir_all(&folder) {
+        let mut outcome = Ok(());
+        for entry in fs::read_dir(self.discarded()).into_iter().flatten().flatten() {
+            let folder = entry.path();
             // Another process may be deleting it too.
-            Err(error) if folder.exists() => Err(Problem::file("remove", &folder, error)),
-            _ => Ok(()),
-        };
-        // One that cannot be deleted must not keep the others.
-        Vec::from_iter(folders.map(|it| delete(it.path()))).into_iter().collect()
+            if let Err(error) = fs::remove_dir_all(&folder)
+                && folder.exists()
+                && entry.file_name().to_string_lossy().starts_with(&self.prefix)
+            {
+                outcome = Err(Problem::file("remove", &folder, error));
+            }
+        }
+        outcome
     }
 
     fn discarded(&self) -> PathBuf {

@@ -1,5 +1,9 @@
 //! The state machine: where a run goes after a step, or after a reply. All bounds are kept here.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
 use super::{Run, State, Track};
 use crate::config::orchestration::Form;
 use crate::orchestrator::library::{Kind, Loops};
@@ -11,8 +15,20 @@ pub const MAX_STALLS: u32 = 3;
 const MAX_RETRIES: u32 = 1;
 const MAX_REPLANS: u32 = 3;
 const MAX_RECHECKS: u32 = 3;
-/// Counts the returns for more slices of one plan.
-pub(super) const MORE: &str = "more slices";
+
+/// How often the engine has left the workflow's order for reasons of its own. These are apart from
+/// a step's returns, since a step may have any name.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Detours {
+    /// By step, after a worker's fault.
+    retries: BTreeMap<String, u32>,
+    /// For more slices of one plan.
+    pub waves: u32,
+    replans: u32,
+    rechecks: u32,
+    continuations: u32,
+}
 
 /// What comes of a step. Each text is a reason for people, and for the worker who is next.
 pub enum Flow {
@@ -42,7 +58,6 @@ impl Run {
         let step = self.step().cloned();
         let id = step.as_ref().map_or("end", |step| &step.id);
         let back = step.as_ref().and_then(|step| self.workflow.position(step.back.as_ref()?));
-        let retry = format!("{id} retry");
         let slices = self.progress.plan.as_ref().map_or(0, |plan| plan.slices.len());
         match flow {
             Flow::Next => {
@@ -50,11 +65,11 @@ impl Run {
                 if let Some(tree) = self.progress.gates.get_mut(id) {
                     tree.clone_from(&self.head.tree);
                 }
-                self.progress.returns.remove(&retry);
+                self.progress.detours.retries.remove(id);
                 self.progress.cursor += 1;
             }
             // Each round finishes a slice at least, unless the step is skipped.
-            Flow::More if self.may_return(MORE, slices as u32) => {
+            Flow::More if count_within(&mut self.progress.detours.waves, slices as u32) => {
                 self.progress.cursor = back.unwrap_or(self.progress.cursor + 1)
             }
             Flow::More => self
@@ -80,7 +95,7 @@ impl Run {
                     None => self.stop(State::Failed, reason),
                 }
             }
-            Flow::Retry(reason) if self.may_return(&retry, MAX_RETRIES) => {
+            Flow::Retry(reason) if self.may_retry(id) => {
                 self.progress
                     .feedback
                     .push(format!("An attempt at this step has just failed: {reason}"));
@@ -93,12 +108,14 @@ impl Run {
             }
             Flow::Retry(reason) => self.stop(State::Failed, reason),
             Flow::Replan(reason) => match self.workflow.planning() {
-                Some(planning) if self.may_return("replan", MAX_REPLANS) => {
+                Some(planning) if count_within(&mut self.progress.detours.replans, MAX_REPLANS) => {
                     self.replan(planning, reason)
                 }
                 _ => self.stop(State::Blocked, format!("the scope has to change: {reason}")),
             },
-            Flow::Recheck(gate) if self.may_return("recheck", MAX_RECHECKS) => {
+            Flow::Recheck(gate)
+                if count_within(&mut self.progress.detours.rechecks, MAX_RECHECKS) =>
+            {
                 (self.progress.cursor, self.progress.is_rechecking) = (gate, true);
             }
             Flow::Recheck(gate) => {
@@ -108,7 +125,9 @@ impl Run {
                 );
                 self.stop(State::Failed, reason);
             }
-            Flow::Continue(reason) if self.may_return("continue", MAX_STALLS) => {
+            Flow::Continue(reason)
+                if count_within(&mut self.progress.detours.continuations, MAX_STALLS) =>
+            {
                 self.return_to(self.workflow.working(), reason)
             }
             Flow::Continue(reason) => self.stop(State::Failed, reason),
@@ -126,6 +145,7 @@ impl Run {
         let questions = std::mem::take(&mut self.progress.questions);
         (self.state, self.reason, self.progress.stalls) = (State::Running, String::new(), 0);
         self.progress.returns.clear();
+        self.progress.detours = Detours::default();
         self.progress.needs_approval &= !is_approved;
         let Some(answer) = answer else { return };
         let asked = questions
@@ -173,7 +193,7 @@ impl Run {
     }
 
     pub fn was_continued(&self) -> bool {
-        self.progress.returns.contains_key("continue")
+        self.progress.detours.continuations > 0
     }
 
     /// The first gate whose verdict is on another tree than the run's.
@@ -190,10 +210,12 @@ impl Run {
         self.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
     }
 
-    fn may_return(&mut self, why: &str, limit: u32) -> bool {
-        let count = self.progress.returns.entry(why.into()).or_default();
-        *count += 1;
-        *count <= limit
+    fn may_return(&mut self, step: &str, limit: u32) -> bool {
+        count_within(self.progress.returns.entry(step.into()).or_default(), limit)
+    }
+
+    fn may_retry(&mut self, step: &str) -> bool {
+        count_within(self.progress.detours.retries.entry(step.into()).or_default(), MAX_RETRIES)
     }
 
     /// Coming back to a tree that has already failed is no progress either.
@@ -215,4 +237,10 @@ impl Run {
         (progress.cursor, progress.feedback, progress.is_rechecking) =
             (position, vec![feedback], false);
     }
+}
+
+/// Counts one more, and says whether that is still within the limit.
+fn count_within(count: &mut u32, limit: u32) -> bool {
+    *count += 1;
+    *count <= limit
 }

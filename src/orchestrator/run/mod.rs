@@ -106,7 +106,9 @@ pub struct Progress {
     pub cursor: usize,
     /// Counts steps taken, so that a step's second visit is not mistaken for its first.
     pub visit: u32,
+    /// How often each step has sent the work back.
     returns: BTreeMap<String, u32>,
+    detours: flow::Detours,
     failed_trees: BTreeSet<String>,
     stalls: u32,
     pub is_loop: bool,
@@ -255,7 +257,7 @@ impl Run {
             progress.unmerged.retain(|id, _| delta.standing.contains(id));
             progress.delta = Some(delta);
         }
-        progress.returns.remove(flow::MORE);
+        progress.detours.waves = 0;
         (progress.track, progress.plan) = (Some(plan.track), Some(plan));
     }
 }

@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use tokio::process::Command;
 
+use super::bubblewrap;
 use crate::config::orchestration::{Container, Isolation};
 use crate::config::search_path;
 use crate::platform;
@@ -18,10 +19,6 @@ pub const CONTAINERFILE: &str = include_str!("../../../launchers/Containerfile")
 const DEFAULT_IMAGE: &str = "gateway-worker";
 /// For trying a sandbox, and for each command to a container engine.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// All but /tmp is there to read, nothing is there to write, and no process outside can be seen.
-pub(super) const BUBBLEWRAP_BASE: &str = "--ro-bind / / --dev /dev --proc /proc --tmpfs /tmp \
-    --unshare-pid --unshare-ipc --die-with-parent --new-session --cap-drop ALL";
 
 #[derive(Clone)]
 pub enum Level {
@@ -50,6 +47,10 @@ impl Level {
         matches!(self, Self::None)
     }
 
+    pub fn is_container(&self) -> bool {
+        matches!(self, Self::Container { .. })
+    }
+
     /// Ends the containers that carry a label. Other processes end with their group.
     pub async fn stop_containers(&self, label: &str) {
         let Self::Container { engine, .. } = self else { return };
@@ -66,7 +67,7 @@ impl Level {
     async fn bubblewrap() -> Result<Self> {
         let hint = "Install bubblewrap, or choose another `orchestrator.isolation`.";
         let program = installed(&["bwrap"], hint)?;
-        let args = BUBBLEWRAP_BASE.split(' ').chain(platform::SHELL.iter().copied()).chain([":"]);
+        let args = bubblewrap::BASE.split(' ').chain(platform::SHELL.iter().copied()).chain([":"]);
         succeeds(&program, args, "bubblewrap does not work here", hint).await?;
         Ok(Self::Bubblewrap(program))
     }

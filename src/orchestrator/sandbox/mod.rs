@@ -1,15 +1,26 @@
 //! Where a worker or a check runs: what it may write, and the environment that it is given.
 
+mod bubblewrap;
+mod leaks;
 mod level;
+mod originals;
+mod python;
+mod redirect;
+mod view;
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
 pub use level::{CONFINE_COMMAND, CONTAINERFILE, Level};
+pub use originals::Originals;
 use tempfile::TempDir;
 use tokio::process::Command;
+pub use view::Purpose;
+use view::View;
+use wildmatch::WildMatch;
 
 use super::git::Checkout;
 use crate::config::orchestration::Orchestration;
@@ -33,7 +44,10 @@ pub struct Sandbox {
     /// What only concerns a sandbox that sees this machine's files.
     host_mounts: Vec<Mount>,
     inherit: Vec<String>,
-    search_paths: Vec<(String, String)>,
+    search_paths: BTreeMap<String, String>,
+    /// The variables that `view` changes.
+    redirected: BTreeMap<String, String>,
+    view: Option<View>,
 }
 
 /// What a sandbox is for.
@@ -86,13 +100,17 @@ impl Sandbox {
             grounds.checkout.into_iter().flat_map(|it| [it.root.clone(), it.common_dir.clone()]);
         let secrets =
             [sockets, locations.state.clone(), locations.user_config(), locations.user_env()];
+        let named_config = locations.explicit.clone().filter(|file| file.is_file());
+        let secrets = secrets.into_iter().chain(named_config);
         let host_mounts = (grounds.caches.into_iter().map(|path| (path, Access::Write)))
             .chain(users.chain([grounds.root.join(".git")]).map(|path| (path, Access::Read)))
             .chain(secrets.map(|path| (path, Access::Hidden)));
         let real = |path: &Path| {
             path.canonicalize().map_err(|error| Problem::file("work in", path, error))
         };
+        let inherit = [grounds.env, settings.inherit_env.clone()].concat();
         Ok(Self {
+            search_paths: search_paths(&level, grounds.search_paths, &inherit),
             level,
             root: real(grounds.root)?,
             folder: real(&grounds.folder)?,
@@ -100,8 +118,9 @@ impl Sandbox {
             home: locations.user_home.clone(),
             mounts: own.into_iter().chain(asked).collect(),
             host_mounts: host_mounts.collect(),
-            inherit: [grounds.env, settings.inherit_env.clone()].concat(),
-            search_paths: grounds.search_paths,
+            inherit,
+            redirected: BTreeMap::new(),
+            view: None,
             scratch,
         })
     }
@@ -119,8 +138,7 @@ impl Sandbox {
 
     /// Runs a script, and ends all that it leaves running.
     pub async fn shell(&self, script: &str, limit: Duration) -> Result<Output> {
-        let is_container = matches!(self.level, Level::Container { .. });
-        let shell = if is_container { &["/bin/sh", "-c"] } else { platform::SHELL };
+        let shell = if self.level.is_container() { &["/bin/sh", "-c"] } else { platform::SHELL };
         let words = shell[1..].iter().copied().chain([script]);
         let mut process = self.spawn(&self.program(shell[0], words), &[])?;
         let output = process.group.finish(b"", limit).await;
@@ -145,30 +163,40 @@ impl Sandbox {
         let mut program = program.clone();
         program.inherit.extend(self.inherit.iter().cloned());
         let scratch = self.scratch().to_string_lossy();
-        // Compiled files would count as part of the change in a project that does not ignore them.
-        for (name, value) in
-            [(IN_RUN_VARIABLE, &*self.run), ("TMPDIR", &scratch), ("PYTHONDONTWRITEBYTECODE", "1")]
-        {
+        for (name, value) in [(IN_RUN_VARIABLE, &*self.run), ("TMPDIR", &scratch)] {
             program.env.insert(name.into(), Some(value.to_owned().into()));
         }
-        let is_container = matches!(self.level, Level::Container { .. });
-        // A container has its own tools, and the user's are not there.
-        for (name, value) in self.search_paths.iter().filter(|it| !is_container || it.0 != "PATH") {
-            program.env.entry(name.clone()).or_insert(Some(value.clone().into()));
+        let is_container = self.level.is_container();
+        // Found among the user's tools, so that nothing in the copy can take its place.
+        let path = if is_container {
+            program.command.clone().into()
+        } else {
+            with_defaults(program.clone(), &self.search_paths).locate()?
+        };
+        // Compiled files would count as part of the change in a project that does not ignore them.
+        let no_bytecode = BTreeMap::from([("PYTHONDONTWRITEBYTECODE".into(), "1".into())]);
+        for variables in [&self.redirected, &self.search_paths, &no_bytecode] {
+            program = with_defaults(program, variables);
         }
-        let path = if is_container { program.command.clone().into() } else { program.locate()? };
+        let hidden = self.view.as_ref().filter(|view| view.is_hidden);
         let shared = self.host_mounts.iter().filter(|_| !is_container);
         let mut mounts: Vec<Mount> = (self.mounts.iter().chain(more).chain(shared))
             .filter_map(|(path, access)| Some((path.canonicalize().ok()?, *access)))
             .collect();
+        if let Some(view) = hidden {
+            mounts.retain(|(path, _)| view.originals.source_in_copy(path).is_none());
+        }
         // The deeper path has the last word.
         mounts.sort_by_key(|(path, _)| path.components().count());
 
         let label = format!("gateway.process={:.12}", protocol::unguessable());
         let mut words = match &self.level {
             Level::None => Vec::new(),
-            Level::Bubblewrap(bwrap) => self.bubblewrap(bwrap, &program, &path, &mounts),
-            Level::Landlock => landlock(&mounts),
+            Level::Bubblewrap(bwrap) => {
+                let args = bubblewrap::arguments(&program, &path, &self.folder, &mounts, hidden);
+                [vec![bwrap.into()], args].concat()
+            }
+            Level::Landlock => landlock(&mounts, hidden),
             Level::Container { engine, image, args } => {
                 let own = self.container(engine, &program, &mounts, &label).into_iter();
                 own.chain(args.iter().chain([image]).map(OsString::from)).collect()
@@ -188,51 +216,6 @@ impl Sandbox {
             Problem::new(Cause::MissingProgram, detail, "Check that it is built for this system.")
         })?;
         Ok(Confined { group, level: self.level.clone(), label })
-    }
-
-    fn bubblewrap(
-        &self,
-        bwrap: &Path,
-        program: &Program,
-        path: &Path,
-        mounts: &[Mount],
-    ) -> Vec<OsString> {
-        // Many programs insist on writing to /tmp. Its own has only what it is known to need of ours.
-        let args = program.args.iter().map(|arg| arg.expose().into());
-        let paths = mounts.iter().map(|it| it.0.clone()).chain([path.into()]).map(OsString::from);
-        let mentions = program
-            .environment(path)
-            .into_values()
-            .chain(args)
-            .chain(paths)
-            .collect::<Vec<_>>()
-            .join(OsStr::new(" "));
-        let mentions = mentions.to_string_lossy();
-        let entries =
-            fs::read_dir("/tmp").into_iter().flatten().flatten().map(|entry| entry.path());
-        let needed: Vec<_> =
-            entries.filter(|it| mentions.contains(&*it.to_string_lossy())).collect();
-
-        let mut words = vec![bwrap.as_os_str()];
-        words.extend(level::BUBBLEWRAP_BASE.split(' ').map(OsStr::new));
-        words.extend(
-            needed.iter().flat_map(|it| ["--ro-bind-try".as_ref(), it.as_os_str(), it.as_os_str()]),
-        );
-        let mut sealing = Vec::new();
-        for (path, access) in mounts {
-            let path = path.as_os_str();
-            match access {
-                Access::Write => words.extend(["--bind".as_ref(), path, path]),
-                Access::Read => words.extend(["--ro-bind".as_ref(), path, path]),
-                Access::Hidden if Path::new(path).is_dir() => {
-                    words.extend(["--tmpfs".as_ref(), path]);
-                    sealing.extend(["--remount-ro".as_ref(), path]);
-                }
-                Access::Hidden => words.extend(["--ro-bind".as_ref(), "/dev/null".as_ref(), path]),
-            }
-        }
-        let last = ["--chdir".as_ref(), self.folder.as_os_str(), "--".as_ref()];
-        words.into_iter().chain(sealing).chain(last).map(OsString::from).collect()
     }
 
     fn container(
@@ -300,11 +283,53 @@ pub async fn sweep(level: &Level, locations: &Locations, run: &str) {
     }
 }
 
-/// It can only allow, so it neither hides a path nor protects one inside a writable folder.
-fn landlock(mounts: &[Mount]) -> Vec<OsString> {
-    let writable = mounts.iter().filter(|(_, access)| *access == Access::Write);
-    let start = [platform::own_program().into(), CONFINE_COMMAND.into()].into_iter();
-    start.chain(writable.map(|(path, _)| path.into())).chain(["--".into()]).collect()
+/// The toolchains' folders, before those of any search path that the user passes on.
+fn search_paths(
+    level: &Level,
+    of_toolchains: Vec<(String, String)>,
+    inherit: &[String],
+) -> BTreeMap<String, String> {
+    let mut paths = BTreeMap::from_iter(of_toolchains);
+    if level.is_container() {
+        // It has its own tools, and the user's are not there.
+        paths.remove("PATH");
+    }
+    for (name, value) in paths.iter_mut().filter(|(name, _)| *name != "PATH") {
+        if inherit.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+            && let Some(own) = env::var_os(name)
+            && let Ok(joined) =
+                env::join_paths(env::split_paths(value).chain(env::split_paths(&own)))
+        {
+            *value = joined.to_string_lossy().into_owned();
+        }
+    }
+    paths
+}
+
+/// What its own entry sets is left as it is.
+fn with_defaults(mut program: Program, variables: &BTreeMap<String, String>) -> Program {
+    for (name, value) in variables {
+        program.env.entry(name.clone()).or_insert(Some(value.clone().into()));
+    }
+    program
+}
+
+/// It can only allow, so it cannot protect a path inside a writable folder.
+fn landlock(mounts: &[Mount], hidden: Option<&View>) -> Vec<OsString> {
+    let mut words = vec![platform::own_program().into(), CONFINE_COMMAND.into()];
+    let with = |wanted| mounts.iter().filter(move |it| it.1 == wanted).map(|(path, _)| path);
+    if let Some(View { originals, borrowed, .. }) = hidden {
+        let secrets = with(Access::Hidden).filter(|path| !originals.is_shared(path));
+        for path in originals.roots.iter().chain(secrets) {
+            words.extend(["--unreadable".into(), path.into()]);
+        }
+        for path in borrowed.iter().chain(with(Access::Read)).chain(with(Access::Write)) {
+            words.extend(["--readable".into(), path.into()]);
+        }
+    }
+    words.extend(with(Access::Write).map(OsString::from));
+    words.push("--".into());
+    words
 }
 
 fn run_label(run: &str) -> String {

@@ -208,3 +208,57 @@ fn a_forced_apply_keeps_the_slices_that_were_not_merged() {
         project.git(&format!("show {branch}:{slice}"));
     }
 }
+
+#[test]
+fn an_edit_that_is_hidden_from_git_is_part_of_what_a_run_starts_from() {
+    for mark in ["assume-unchanged", "skip-worktree"] {
+        let copy = sh("cp answer.txt copy.txt");
+        let mut project = Project::new(json!([always(json!([copy, done()]))]));
+        project.git(&format!("update-index --{mark} answer.txt && echo 42 >answer.txt"));
+        project.accept_edits();
+        assert_eq!(project.task("ready")["verified"], true);
+        let index = project.git("ls-files --stage -v");
+        project.expect("applied", &["runs", "apply"]);
+        assert_eq!(project.read("project/copy.txt"), "42\n");
+        assert_eq!(project.read("project/answer.txt"), "42\n");
+        assert_eq!(project.git("ls-files --stage -v"), index);
+    }
+}
+
+#[test]
+fn work_survives_a_submodule_that_its_worker_filled() {
+    let fill = sh("echo copied >vendor/file");
+    let mut project = Project::new(json!([always(json!([solve(), fill, done()]))]));
+    project.git("init -q vendor && git -C vendor commit -qm Start --allow-empty");
+    project.git("add vendor 2>&1 && git commit -qm Vendor");
+    project.accept_edits();
+    let run = project.task("ready");
+    assert_eq!(project.on_branch(&run, "answer.txt"), "42\n");
+    assert_contains!(run, "into the submodule vendor is not part of the change");
+}
+
+#[test]
+fn a_run_whose_branch_cannot_be_removed_is_not_forgotten() {
+    let project = Project::new(json!([always(json!([solve(), done()]))]));
+    let run = project.task("ready");
+    let lock = project.write("project/.git/packed-refs.lock", "");
+    let clean = ["runs", "clean", id_of(&run)];
+    let refused = project.run(&clean);
+    assert_eq!(refused.status, 1);
+    assert_contains!(refused.stderr, "was not removed");
+    std::fs::remove_file(lock).unwrap();
+    project.succeed(&clean);
+    assert_eq!(project.git("branch --list 'gateway/*'"), "");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_whose_name_is_not_text_is_applied_like_any_other() {
+    let change = sh(r"rm old*; echo new >$(printf 'new\377')");
+    let mut project = Project::new(json!([always(json!([solve(), change, done()]))]));
+    project.git(r"--version; echo old >$(printf 'old\377')");
+    project.accept_edits();
+    project.task("ready");
+    project.expect("applied", &["runs", "apply"]);
+    assert_eq!(project.git("--version >/dev/null; cat old* new* 2>/dev/null; true"), "new\n");
+}

@@ -8,4 +8,5 @@ mod durability;
 mod faults;
 mod hooks;
 mod interface;
+mod verification;
 mod workflows;
