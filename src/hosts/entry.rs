@@ -3,11 +3,11 @@
 
 use std::sync::LazyLock;
 
-use heck::ToShoutySnakeCase;
 use regex_lite::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
 use super::HostFile;
+use crate::config::variable_for;
 use crate::editor::each_text;
 
 /// Our key, and each host's for the same.
@@ -60,7 +60,7 @@ pub struct Converted {
 }
 
 /// An error says why the entry is left out.
-pub fn convert(file: &HostFile, theirs: &Value) -> Result<Converted, String> {
+pub fn convert(file: &HostFile, server: &str, theirs: &Value) -> Result<Converted, String> {
     let mut fields = theirs.as_object().ok_or("it is not an entry")?.clone();
     // Cline nests its transport, and Zed once nested its command.
     for nest in ["transport", "command"] {
@@ -93,7 +93,7 @@ pub fn convert(file: &HostFile, theirs: &Value) -> Result<Converted, String> {
         converted.notes.push("its list of allowed tools is empty, so none is served".into());
     }
     converted.set_transport(file, kind.as_deref())?;
-    converted.translate_placeholders(file);
+    converted.translate_placeholders(file, server);
     converted.take_variables_by_name(&mut fields);
     converted.take_timeouts(file, &mut fields);
     converted.take_oauth(&mut fields);
@@ -158,14 +158,14 @@ impl Converted {
     }
 
     /// Makes each text mean to the gateway what it meant to the host.
-    fn translate_placeholders(&mut self, file: &HostFile) {
+    fn translate_placeholders(&mut self, file: &HostFile, server: &str) {
         let own_variables = self.entry.get("env").cloned().unwrap_or_default();
         let expands_braces = file.host.variable.as_ref().is_some_and(|it| it.starts_with('$'));
         let notes = &mut self.notes;
         let mut translate = |found: &Captures| match (found.get(1), found.get(2), found.get(3)) {
             (_, _, Some(name)) if file.host.has_bare_variables => format!("${{{}}}", name.as_str()),
             (Some(_), Some(input), _) => {
-                let name = input.as_str().to_shouty_snake_case();
+                let name = variable_for(server, input.as_str());
                 notes.push(format!("the host kept the answer to `{}`; set {name}", input.as_str()));
                 format!("${{{name}}}")
             }

@@ -47,7 +47,7 @@ pub struct Skipped {
 
 impl Plan {
     pub fn add_file(&mut self, file: &HostFile, content: &Value, locations: &Locations) {
-        if package::is_server_json(content) {
+        if let Some(content) = package::server_json_in(content) {
             let name = content["name"].as_str().unwrap_or_default();
             let origin = Origin { file: file.clone(), keys: Vec::new() };
             return self.add(name, file.level, origin, package::convert(content), Vec::new());
@@ -86,7 +86,7 @@ impl Plan {
                     continue;
                 }
                 let rules = permissions::rules_about(file, &rule_files, name, theirs);
-                let converted = entry::convert(file, theirs).and_then(|mut converted| {
+                let converted = entry::convert(file, name, theirs).and_then(|mut converted| {
                     deny(&mut converted.entry, rules.denied.into_iter().map(Value::from));
                     let is_gateway = Mount::is_gateway(&converted.entry);
                     if is_gateway { Err("it is the gateway itself".into()) } else { Ok(converted) }

@@ -258,7 +258,7 @@ pub fn stage_auto_export(transaction: &mut Transaction, config: &Config) -> Resu
 }
 
 fn own_entry(file: &HostFile, editor: &Editor, keys: &[String]) -> Option<Map<String, Value>> {
-    Some(entry::convert(file, editor.get(keys)?).ok()?.entry).filter(Mount::is_gateway)
+    Some(entry::convert(file, ENTRY_NAME, editor.get(keys)?).ok()?.entry).filter(Mount::is_gateway)
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {

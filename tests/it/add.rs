@@ -1,6 +1,7 @@
 //! Adding, switching and removing servers, and finding what runs them.
 
 mod known_servers;
+mod server_json;
 
 use serde_json::{Value, json};
 
@@ -33,7 +34,7 @@ fn a_server_is_added_from_each_kind_of_source() {
     ] {
         sandbox.succeed(&[&["add"], words].concat());
     }
-    insta::assert_snapshot!(entries(&sandbox), @r#"{"time":{"enabled":true},"db":{"command":"db-mcp","args":["--flag","a b"],"env":{"DB_TOKEN":"${MCP_DB_TOKEN}"}},"tickets":{"url":"https://tickets.invalid/mcp","headers":{"X-Team":"${TEAM}"}},"pasted":{"command":"pasted-mcp"},"tides":{"command":"npx","args":["-y","@example/tides-mcp@1.2.0","--units","metric"],"env":{"TIDES_KEY":"${TIDES_KEY}"}}}"#);
+    insta::assert_snapshot!(entries(&sandbox), @r#"{"time":{"enabled":true},"db":{"command":"db-mcp","args":["--flag","a b"],"env":{"DB_TOKEN":"${MCP_DB_TOKEN}"}},"tickets":{"url":"https://tickets.invalid/mcp","headers":{"X-Team":"${TEAM}"}},"pasted":{"command":"pasted-mcp"},"tides":{"command":"npx","args":["-y","@example/tides-mcp@1.2.0","--units","metric"],"env":{"TIDES_KEY":"${MCP_COM_EXAMPLE_TIDES_KEY}"}}}"#);
     assert_contains!(sandbox.run(&["add", "db", "--", "other"]).stderr, "--force");
     assert_contains!(sandbox.run(&["add", "playwrigth"]).stderr, "playwright");
 }
@@ -82,6 +83,7 @@ fn removing_stops_at_the_entry_that_defines_the_server_and_names_each_file() {
     exit 0
     ✓ Removed db from .gateway/config.local.json.
     ✓ Removed db from .gateway/config.json.
+      Another file has `db` too, and that entry stays.
     ");
     assert_eq!(entries(&sandbox)["db"]["command"], "mine");
 }
@@ -198,4 +200,29 @@ fn completions_name_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         assert_contains!(Sandbox::new().succeed(&["completions", shell]), "export-mcp");
     }
+}
+
+#[test]
+fn removing_in_a_project_never_takes_the_users_own_entry_by_a_guess() {
+    let sandbox = Sandbox::new();
+    sandbox.servers(json!({"time": {"command": "mine"}}));
+    sandbox.succeed(&["add", "--project", "time"]);
+    sandbox.succeed(&["remove", "time"]);
+    sandbox.succeed(&["disable", "--project", "time"]);
+    assert_contains!(sandbox.run(&["remove", "time"]).stderr, "--user", "--project");
+    assert_eq!(entries(&sandbox)["time"]["command"], "mine");
+}
+
+#[test]
+fn forcing_an_entry_changes_what_it_runs_and_keeps_its_guards() {
+    let sandbox = Sandbox::new();
+    let guards = json!({"denyTools": ["drop"], "readOnly": true, "rateLimit": "1/s"});
+    let with_guards = |mut entry: Value| {
+        entry.as_object_mut().unwrap().extend(guards.as_object().unwrap().clone());
+        entry
+    };
+    sandbox.servers(json!({"db": with_guards(json!({"command": "old", "env": {"A": "b"}}))}));
+    let said = sandbox.succeed(&["add", "db", "--force", "--", "new"]);
+    assert_contains!(said, "keeps its denyTools, readOnly, rateLimit", "env: A");
+    assert_eq!(entries(&sandbox)["db"], with_guards(json!({"command": "new"})));
 }

@@ -30,7 +30,8 @@ fn set_keys(object: &Value) -> Vec<&str> {
 
 /// An entry in the terms of its host: secrets and questions put back, and escapes undone.
 fn as_the_host_had_it(entry: &Value, moved_secrets: &str) -> Value {
-    let mut text = entry.to_string().replace("$${", "${").replace("${TENANT}", "${input:tenant}");
+    let mut text =
+        entry.to_string().replace("$${", "${").replace("${MCP_CRM_TENANT}", "${input:tenant}");
     for (name, value) in moved_secrets.lines().filter_map(|line| line.split_once('=')) {
         text = text.replace(&format!("${{{name}}}"), value.trim_matches(['"', '\'']));
     }

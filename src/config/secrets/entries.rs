@@ -1,5 +1,6 @@
 //! Finding, masking and replacing the secrets that are written out in a config.
 
+use heck::ToShoutySnakeCase;
 use serde_json::{Map, Value, json};
 
 use super::{Certainty, MIN_LENGTH, Redactor, is_distinctive, is_secret};
@@ -27,6 +28,16 @@ const OPTIONS_WITH_VALUES: [&str; 14] = [
     "--python",
     "--directory",
 ];
+
+/// The variable that holds one secret of one server. The prefix keeps another server's, or one of
+/// the user's shell, from quietly standing in for it.
+pub fn variable_for(server: &str, label: &str) -> String {
+    let (server, label) = (server.to_shouty_snake_case(), label.to_shouty_snake_case());
+    let last_word = server.rsplit('_').next().unwrap_or_default();
+    let repeats = [format!("{server}_"), format!("{last_word}_")];
+    let label = repeats.iter().find_map(|start| label.strip_prefix(start)).unwrap_or(&label);
+    format!("MCP_{server}_{label}").replace(|c: char| !c.is_ascii(), "X")
+}
 
 /// Which word of a command line names what is run: in `npx -y notes --flag`, the third.
 pub fn position_of_program(words: &[impl AsRef<str>]) -> usize {

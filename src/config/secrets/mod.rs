@@ -5,7 +5,7 @@ mod entries;
 use std::fmt;
 use std::sync::LazyLock;
 
-pub use entries::{masked, outline, position_of_program, replace_in, written_in};
+pub use entries::{masked, outline, position_of_program, replace_in, variable_for, written_in};
 use indexmap::IndexSet;
 use percent_encoding::percent_decode_str;
 use regex_lite::Regex;
