@@ -45,6 +45,10 @@ impl Problem {
         Self { cause, detail: detail.into(), hint: hint.into() }
     }
 
+    pub fn is_untrusted(&self) -> bool {
+        self.cause == Cause::Untrusted
+    }
+
     pub fn untrusted(detail: String) -> Self {
         Self::new(Cause::Untrusted, detail, "Read it, then run `gateway trust`.")
     }

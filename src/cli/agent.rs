@@ -39,6 +39,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
             async move {
                 let preparing = async {
                     let config = Config::load(&overrides)?;
+                    let config = config.approved()?;
                     let model = configured_model(&config, worker.as_deref())?;
                     Result::<_>::Ok((model, Workplace::in_place(config, &opening.folder).await?))
                 };

@@ -33,7 +33,7 @@ struct Outcome {
 
 pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Verdict> {
     let config = context.load_config()?;
-    config.suspension.clone().map_or(Ok(()), Err)?;
+    let config = config.approved()?;
     for file in
         config.files.iter().filter(|file| file.role.is_config() && !file.unapproved.is_empty())
     {

@@ -76,14 +76,27 @@ fn edit<'a>(
         if action == Action::Remove || !is_known {
             config.server(name)?;
         }
-        let holders = holders_of(name, args.level.chosen(), editor)?;
+        let mut holders = holders_of(name, args.level.chosen(), editor)?;
+        let outer = config.outer_file_with(name).filter(|_| args.level.chosen().is_none());
+        if outer.is_some() {
+            // The outer folder's entry comes between, and would override the user's.
+            holders.retain(|(level, _)| *level != Level::User);
+        }
         if action == Action::Remove {
+            if let (Some(file), []) = (outer, &holders[..]) {
+                return Err(Problem::new(
+                    Cause::Usage,
+                    format!("`{name}` is in {}, which other folders use too", file.display()),
+                    "Remove it in that folder, or use `gateway disable` for this one.",
+                ));
+            }
             for level in levels_to_remove_from(name, &holders)? {
                 editor.remove(level, name)?;
                 changed.push((name, level));
             }
         } else {
-            let level = holders.first().map_or(usual_level, |(level, _)| *level);
+            let new_level = if outer.is_some() { Level::Local } else { usual_level };
+            let level = holders.first().map_or(new_level, |(level, _)| *level);
             editor.switch(level, name, action == Action::Enable)?;
             changed.push((name, level));
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
@@ -43,43 +44,61 @@ impl Kind {
     }
 
     /// The definitions of this kind in a folder, by name.
-    pub fn read_all(self, folder: &Path) -> impl Iterator<Item = Definition> + use<> {
+    pub fn read_all(self, folder: &Path) -> Result<Vec<Definition>> {
         let endings: &[_] = if self == Self::Workflow { &["json", "jsonc"] } else { &["md"] };
-        entries(folder).into_iter().filter_map(move |(name, path)| {
-            let (name, path) = match self {
-                Self::Skill => {
-                    (&*name, entries(&path).into_iter().find(|it| it.0 == "skill.md")?.1)
+        let mut definitions = Vec::new();
+        for (name, path) in entries(folder)? {
+            let file = match (self, name.rsplit_once('.')) {
+                (Self::Skill, _) => entries(&path)?.remove("skill.md"),
+                (_, Some((stem, ending))) if endings.contains(&ending) && stem != "readme" => {
+                    Some(path)
                 }
-                _ => (
-                    name.rsplit_once('.')
-                        .filter(|it| endings.contains(&it.1) && it.0 != "readme")?
-                        .0,
-                    path,
-                ),
+                _ => None,
             };
-            Some(Definition {
-                kind: self,
-                name: name.into(),
-                text: files::read_text(&path).transpose()?,
-                path,
-            })
-        })
+            if let Some(path) = file
+                && let Some(text) = files::read_text(&path).transpose()
+            {
+                definitions.push(Definition { text, ..Definition::missing(self, &path) });
+            }
+        }
+        Ok(definitions)
+    }
+}
+
+impl Definition {
+    /// One whose file is not there.
+    pub(super) fn missing(kind: Kind, path: &Path) -> Self {
+        let name = match kind {
+            Kind::Skill => path.parent().and_then(Path::file_name),
+            _ => path.file_stem(),
+        };
+        let name = name.unwrap_or_default().to_string_lossy().to_lowercase();
+        let text = Err(Problem::file("read", path, io::Error::from(ErrorKind::NotFound)));
+        Self { kind, name, path: path.into(), text }
     }
 }
 
 impl Config {
-    /// The user's, and then those of the project's that are approved.
-    pub fn definitions(&self, kind: Kind) -> impl Iterator<Item = Definition> {
-        let approved = self.project_definitions.iter().filter(move |it| it.kind == kind);
-        kind.read_all(&self.locations.config.join(kind.folder())).chain(approved.cloned())
+    /// The user's, and then the project's.
+    pub fn definitions(&self, kind: Kind) -> Result<Vec<Definition>> {
+        let mut definitions = kind.read_all(&self.locations.config.join(kind.folder()))?;
+        definitions.extend(self.project_definitions.iter().filter(|it| it.kind == kind).cloned());
+        Ok(definitions)
     }
 }
 
-/// What is in a folder and not hidden, by its name in lower case.
-fn entries(folder: &Path) -> BTreeMap<String, PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let named = entries.filter_map(|it| Some((it.file_name().to_str()?.to_lowercase(), it.path())));
-    named.filter(|(name, _)| !name.starts_with('.')).collect()
+/// What is in a folder and not hidden, by its name in lower case. One that cannot be listed is an
+/// error, since a file in it may hold a guard.
+fn entries(folder: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Vec::new()
+        }
+        listed => listed.map_err(|error| Problem::file("read", folder, error))?,
+    };
+    let named =
+        entries.iter().filter_map(|it| Some((it.file_name().to_str()?.to_lowercase(), it.path())));
+    Ok(named.filter(|(name, _)| !name.starts_with('.')).collect())
 }
 
 /// The settings at the top of a Markdown file, and the text below them.

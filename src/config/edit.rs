@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use heck::ToShoutySnakeCase;
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
 use wildmatch::WildMatch;
@@ -102,10 +101,7 @@ impl<'a> ConfigEditor<'a> {
         let taken: BTreeSet<_> = others.flat_map(|other| &other.variable_names).collect();
         let mut names = Vec::new();
         secrets::replace_in(entry, |label, secret| {
-            // The prefix keeps a variable of the user's shell from quietly standing in for it.
-            let (server, label) = (server.to_shouty_snake_case(), label.to_shouty_snake_case());
-            let stem = format!("MCP_{server}_{}", label.trim_start_matches(&format!("{server}_")))
-                .replace(|c: char| !c.is_ascii(), "X");
+            let stem = secrets::variable_for(server, label);
             let candidates =
                 std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
             let name = { candidates }
@@ -293,13 +289,19 @@ impl<'a> ConfigEditor<'a> {
 impl Config {
     /// Whether an entry of a file is in force as it stands.
     fn has_approved(&self, file: &Path, server: &str) -> bool {
-        let subject = format!("server {server}");
         let mut claims = self.files.iter().filter(|it| it.path == file).flat_map(|it| &it.approved);
-        !self.needs_approval(file) || claims.any(|claim| claim.subject == subject)
+        !self.needs_approval(file) || claims.any(|claim| claim.server_name() == Some(server))
     }
 
     fn needs_approval(&self, file: &Path) -> bool {
         self.locations.explicit.is_none() && file != self.locations.user_config()
+    }
+
+    /// The file of an outer folder that has an entry for a server. No [`Level`] reaches it.
+    pub fn outer_file_with(&self, server: &str) -> Option<&Path> {
+        let own = Locations::project_files(&self.locations.project);
+        let mut outer = self.files.iter().filter(|file| !own.contains(&file.path));
+        outer.rfind(|file| file.names_server(server)).map(|file| &*file.path)
     }
 
     /// Approves what `transaction` does to the approved entries of the project's files.

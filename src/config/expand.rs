@@ -74,12 +74,12 @@ impl Variables {
         inherited.or_else(|| self.from_files.get(name).cloned())
     }
 
-    fn built_in(&self, name: &str) -> Option<String> {
-        let Locations { project, user_home, .. } = &self.locations;
+    fn built_in(&self, name: &str, base: &Path) -> Option<String> {
+        let project = self.locations.project_for(base);
         let path = match name {
             "workspaceFolder" | "CLAUDE_PROJECT_DIR" | "CLAUDE_PROJECT_DIR:-." => project,
             "workspaceFolderBasename" => Path::new(project.file_name().unwrap_or_default()),
-            "userHome" => user_home,
+            "userHome" => &self.locations.user_home,
             "pathSeparator" | "/" => Path::new(MAIN_SEPARATOR_STR),
             _ => return None,
         };
@@ -183,7 +183,7 @@ impl Expander<'_> {
 
     /// `None` for what is not ours to expand, such as a shell's `${1}` or `${name%.*}`.
     fn placeholder(&mut self, inside: &str, depth: usize) -> Result<Option<String>> {
-        if let Some(value) = self.variables.built_in(inside) {
+        if let Some(value) = self.variables.built_in(inside, self.base) {
             return Ok(Some(value));
         }
         match inside.split_once(':') {

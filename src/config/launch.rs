@@ -11,7 +11,6 @@ use super::definitions::Kind;
 use super::environment::{self, read_env_file};
 use super::expand::Expander;
 use super::format::{Entry, Inherit, OAuth, OAuthChoice, Scalar, Transport};
-use super::locations::PROJECT_FOLDER;
 use super::trust::Trust;
 use super::{DEPTH_VARIABLE, Locations, ORCHESTRATOR, Redactor, Secret, search_path};
 use crate::data::LAUNCHERS;
@@ -131,17 +130,12 @@ impl Target {
     pub(super) fn built_in(name: &str, locations: &Locations) -> Self {
         let mut sources = Vec::new();
         if name == ORCHESTRATOR {
-            for folder in [&locations.config, &locations.project.join(PROJECT_FOLDER)] {
+            for folder in locations.project_folders().chain([locations.config.clone()]) {
                 sources.extend(Kind::ALL.map(|kind| folder.join(kind.folder())));
             }
             sources.extend([Trust::path(locations), locations.user_config()]);
-            sources.extend(
-                locations
-                    .explicit
-                    .clone()
-                    .into_iter()
-                    .chain(Locations::project_files(&locations.project)),
-            );
+            sources.extend(locations.explicit.clone());
+            sources.extend(locations.possible_project_files());
         }
         Self::BuiltIn { name: name.into(), sources }
     }
@@ -287,7 +281,9 @@ impl Resolver<'_, '_> {
             args: args.into_iter().map(Secret::from).collect(),
             env: env.into_iter().map(|(name, value)| (name, value.map(Secret::from))).collect(),
             inherit: self.entry.inherit_env.clone().map(Inherit::patterns).unwrap_or_default(),
-            cwd: self.path(&self.entry.cwd)?.unwrap_or_else(|| self.locations.project.clone()),
+            cwd: self
+                .path(&self.entry.cwd)?
+                .unwrap_or_else(|| self.locations.project_for(self.base).into()),
         };
         self.redactor.note_inherited(&program.inherit);
         self.expander.check().map(|()| program)

@@ -19,10 +19,22 @@ pub struct Locations {
     pub config: PathBuf,
     pub cache: PathBuf,
     pub state: PathBuf,
-    /// The nearest folder with a `.gateway/` that holds anything of ours, or else the working directory.
+    /// The nearest folder with a `.gateway/` that holds anything of ours, or else the working
+    /// directory. The search ends at a worktree's root, and stays below the home folder.
     pub project: PathBuf,
+    /// The working directory and every folder above it, outermost first.
+    pub(super) tiers: Vec<Tier>,
     /// The file named by `--config`.
     pub explicit: Option<PathBuf>,
+}
+
+/// A folder whose `.gateway/` would apply here.
+#[derive(Clone, Debug)]
+pub(super) struct Tier {
+    pub folder: PathBuf,
+    /// Where its entries act: the folder itself, or its twin in the worktree that we are in.
+    pub base: PathBuf,
+    pub has_config: bool,
 }
 
 impl Locations {
@@ -30,7 +42,6 @@ impl Locations {
         Self::find_from(".".as_ref(), None)
     }
 
-    /// The project is `start`, or the nearest folder above it that has a config.
     pub(super) fn find_from(start: &Path, explicit: Option<&Path>) -> Result<Self> {
         let absolute =
             |path: &Path| path::absolute(path).map_err(|error| Problem::file("find", path, error));
@@ -47,21 +58,49 @@ impl Locations {
             }
         };
         let working = absolute(start)?;
-        let is_project = |folder: &&Path| {
-            let own = folder.join(PROJECT_FOLDER);
-            let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));
-            own != config
-                && Self::project_files(folder).iter().chain(&definitions).any(|file| file.exists())
+        let user_home = base.home_dir().to_owned();
+        let worktree = working.ancestors().find(|folder| folder.join(".git").exists());
+        let tiers = tiers(&working, worktree, &config);
+        let could_be_project = |tier: &&Tier| {
+            tier.has_config
+                && working.starts_with(&tier.base)
+                && worktree.is_none_or(|root| tier.base.starts_with(root))
+                && !user_home.starts_with(&tier.base)
         };
+        let project = tiers.iter().rfind(could_be_project).map_or(&working, |tier| &tier.base);
         Ok(Self {
-            user_home: base.home_dir().into(),
-            project: working.ancestors().find(is_project).unwrap_or(&working).into(),
+            project: project.clone(),
+            user_home,
+            tiers,
             explicit: explicit.map(absolute).transpose()?,
             gateway_home,
             config,
             cache,
             state,
         })
+    }
+
+    /// The project, as an entry or a hook whose paths start from `base` has it.
+    pub fn project_for<'a>(&'a self, base: &'a Path) -> &'a Path {
+        let is_a_tier = self.tiers.iter().any(|tier| tier.has_config && tier.base == base);
+        if is_a_tier && self.explicit.is_none() { base } else { &self.project }
+    }
+
+    /// Where the hooks in a role's file run.
+    pub fn base_of_definition(&self, file: &Path) -> &Path {
+        let holds = |tier: &&Tier| file.starts_with(tier.folder.join(PROJECT_FOLDER));
+        self.tiers.iter().find(holds).map_or(&self.config, |tier| &tier.base)
+    }
+
+    /// Every project file that would apply here, whether or not it exists.
+    pub(super) fn possible_project_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.tiers.iter().flat_map(|tier| Self::project_files(&tier.folder))
+    }
+
+    /// The `.gateway/` folders that apply here, outermost first.
+    pub(super) fn project_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let tiers = self.tiers.iter().filter(|tier| tier.has_config);
+        tiers.map(|tier| tier.folder.join(PROJECT_FOLDER))
     }
 
     /// This program, reading the config that is in force here.
@@ -112,4 +151,33 @@ impl Locations {
     pub fn project_files(project: &Path) -> [PathBuf; 2] {
         ["config.json", "config.local.json"].map(|name| project.join(PROJECT_FOLDER).join(name))
     }
+}
+
+fn tiers(working: &Path, worktree: Option<&Path>, user_config: &Path) -> Vec<Tier> {
+    let main_checkout = worktree.and_then(main_checkout_around);
+    let tier = |folder: &Path| {
+        let own = folder.join(PROJECT_FOLDER);
+        let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));
+        let has_config = own.is_dir()
+            && Locations::project_files(folder).iter().chain(&definitions).any(|it| it.exists());
+        let base = match worktree {
+            Some(root) if main_checkout == Some(folder) => root,
+            _ => folder,
+        };
+        Tier { folder: folder.into(), base: base.into(), has_config }
+    };
+    let folders = working.ancestors().filter(|folder| folder.join(PROJECT_FOLDER) != user_config);
+    let mut tiers = Vec::from_iter(folders.map(tier));
+    tiers.reverse();
+    tiers
+}
+
+/// The checkout that a linked worktree belongs to, if the worktree is inside it.
+fn main_checkout_around(worktree: &Path) -> Option<&Path> {
+    let link = std::fs::read_to_string(worktree.join(".git")).ok()?;
+    let git_folder = worktree.join(link.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
+    worktree.ancestors().skip(1).find(|folder| {
+        let records = folder.join(".git/worktrees").canonicalize();
+        records.is_ok_and(|records| git_folder.starts_with(records))
+    })
 }

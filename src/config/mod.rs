@@ -1,5 +1,6 @@
 //! From the files, variables and flags in force to what the gateway is to do.
 
+mod approved;
 pub mod definitions;
 mod document;
 pub mod duration;
@@ -17,6 +18,7 @@ pub mod privacy;
 mod profile;
 mod provider;
 mod registry;
+mod reload;
 mod runner;
 pub mod search_path;
 mod secrets;
@@ -28,6 +30,7 @@ mod workers;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use approved::Approved;
 pub use document::check_entry;
 pub use edit::{ConfigEditor, Level};
 pub use format::{AutoExport, Expose, Recorded, Scope};
@@ -38,7 +41,7 @@ pub use locations::Locations;
 pub use profile::Profile;
 pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};
 pub use runner::may_install;
-pub use secrets::{Redactor, Secret, position_of_program};
+pub use secrets::{Redactor, Secret, position_of_program, variable_for};
 use serde_json::{Map, Value};
 pub use server::{ServerConfig, is_reserved};
 pub use workers::Worker;
@@ -71,6 +74,7 @@ pub struct Overrides {
     pub may_create: bool,
 }
 
+#[derive(Clone)]
 pub struct Config {
     pub locations: Locations,
     pub files: Vec<FileInForce>,
@@ -94,7 +98,7 @@ pub struct Config {
     /// Mistakes that cost nothing, such as a key that only some editor knows.
     pub warnings: Vec<Problem>,
     /// Why nothing may run: approved settings were edited, and may have held a guard.
-    pub suspension: Option<Problem>,
+    suspension: Option<Problem>,
     orchestrator: Vec<layers::Layered>,
     project_definitions: Vec<definitions::Definition>,
     variables: Arc<expand::Variables>,
@@ -190,27 +194,15 @@ impl Config {
         }
     }
 
-    /// This config as one of a run's workers is served it, under the profile [`WORKER`].
-    pub fn for_worker(mut self, profile: Profile) -> Self {
-        let own = ServerConfig::built_in(WORKER, &self.variables);
-        self.built_in = vec![own.into()];
-        self.expose = Expose::Lazy;
-        self.pin = vec![crate::protocol::names::full(WORKER, "*")];
-        self.profiles = [(WORKER.into(), profile.into())].into();
-        // The other events are the run's, and happen once for all of its workers.
-        self.hooks.retain(|hook| hook.event.is_of_workers());
-        self
-    }
-
     /// Every file whose appearance or change could change this config.
     pub fn sources(&self) -> Vec<PathBuf> {
         let locations = &self.locations;
         let mut files = match &locations.explicit {
             Some(file) => vec![file.clone()],
-            None => [&[locations.user_config()][..], &Locations::project_files(&locations.project)]
-                .concat(),
+            None => locations.possible_project_files().chain([locations.user_config()]).collect(),
         };
         files.extend([locations.user_env(), locations.project.join(".env")]);
+        files.extend(locations.project_folders().map(|folder| folder.with_file_name(".env")));
         files.push(trust::Trust::path(locations));
         files.extend(self.servers.iter().flat_map(|server| server.files.clone()));
         files

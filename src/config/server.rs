@@ -50,6 +50,8 @@ pub struct ServerConfig {
     pub health_interval: Duration,
     pub max_concurrent: Option<usize>,
     pub rate_limit: Option<Rate>,
+    /// Whether its entry has changed since it was approved.
+    pub(super) is_edited: bool,
     /// The variables that it refers to.
     pub(super) variable_names: Vec<String>,
     /// The files that its secrets come from.
@@ -77,7 +79,7 @@ impl ServerConfig {
         variables: &Arc<Variables>,
         is_built_in: bool,
     ) -> Self {
-        let Layered { written, base } = layered;
+        let Layered { written, base, is_edited } = layered;
         let looked_up =
             if is_built_in { Ok(None) } else { registry::look_up(&name, &written.fields) };
         let known = looked_up.clone().ok().flatten();
@@ -96,7 +98,7 @@ impl ServerConfig {
         // server takes roots in place of the folders in its arguments.
         if is_starter
             && entry.args.as_ref().is_some_and(|args| !args.is_empty())
-            && locations.holds_home(&locations.project)
+            && locations.holds_home(locations.project_for(&base))
         {
             entry.forward_roots.get_or_insert(false);
         }
@@ -153,6 +155,7 @@ impl ServerConfig {
             place: written.place,
             known,
             launch,
+            is_edited,
             missing_keys: expander.missing,
             variable_names: expander.referenced,
             files: expander.files,
@@ -188,7 +191,7 @@ impl ServerConfig {
     }
 
     pub fn is_untrusted(&self) -> bool {
-        matches!(self.launch, Err(Problem { cause: Cause::Untrusted, .. }))
+        self.launch.as_ref().is_err_and(Problem::is_untrusted)
     }
 
     pub fn is_remote(&self) -> bool {

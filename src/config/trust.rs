@@ -1,6 +1,6 @@
 //! Which parts of a project's files the user has approved. Kept outside the project.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use crate::transaction::{Access, Transaction};
 
 const FORMAT_VERSION: u32 = 1;
 const SETTINGS: &str = "settings";
+const SERVER: &str = "server ";
 /// How many characters are shown of the text below a front matter.
 const SHOWN_OF_BODY: usize = 600;
 
@@ -49,8 +50,9 @@ pub struct Claim {
     /// Whether it was approved as it used to be.
     #[serde(skip)]
     pub is_edited: bool,
+    /// `None` if what is to be approved is that it has gone.
     #[serde(skip)]
-    fingerprint: String,
+    fingerprint: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,15 +64,19 @@ pub struct Trust {
 
 impl Claim {
     pub(super) fn settings(settings: &Map<String, Value>) -> Self {
-        Self::of_fields(SETTINGS.into(), settings, "")
+        let mut claim = Self::of_fields(SETTINGS.into(), settings, "");
+        if claim.summary.is_empty() {
+            claim.summary = "no hook, profile or other guard".into();
+        }
+        claim
     }
 
     pub(super) fn server(name: &str, fields: &Map<String, Value>, env_file: Option<&str>) -> Self {
-        Self::of_fields(format!("server {name}"), fields, env_file.unwrap_or_default())
+        Self::of_fields(format!("{SERVER}{name}"), fields, env_file.unwrap_or_default())
     }
 
     pub(super) fn variable(name: &str, value: &str) -> Self {
-        let fingerprint = files::digest([name, value]);
+        let fingerprint = Some(files::digest([name, value]));
         Self {
             subject: format!("variable {name}"),
             summary: String::new(),
@@ -93,8 +99,16 @@ impl Claim {
         if let left @ 1.. = body.chars().skip(SHOWN_OF_BODY).count() {
             summary += &format!("… [{left} more characters]");
         }
-        let fingerprint = files::digest(text.lines());
+        let fingerprint = Some(files::digest(text.lines()));
         Self { subject: "text".into(), summary, is_edited: false, fingerprint }
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.subject.strip_prefix(SERVER)
+    }
+
+    pub fn is_removal(&self) -> bool {
+        self.fingerprint.is_none()
     }
 
     fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
@@ -108,7 +122,7 @@ impl Claim {
         let mut sensitive = Value::Object(sensitive);
         let summary = secrets::outline(&sensitive);
         sensitive.sort_all_objects();
-        let fingerprint = files::digest([&sensitive.to_string(), attachment]);
+        let fingerprint = Some(files::digest([&sensitive.to_string(), attachment]));
         Self { subject, summary, is_edited: false, fingerprint }
     }
 }
@@ -124,6 +138,31 @@ impl Trust {
         self.files.get(file).is_some_and(|claims| !claims.is_empty())
     }
 
+    /// The files in a folder, at any depth, of which something is approved.
+    pub(super) fn files_below<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let from_there = self.files.range(folder.to_owned()..);
+        let below = from_there.take_while(move |(file, _)| file.starts_with(folder));
+        below.filter(|(_, claims)| !claims.is_empty()).map(|(file, _)| file.as_path())
+    }
+
+    pub(super) fn knows_below(&self, folder: &Path) -> bool {
+        self.files_below(folder).next().is_some()
+    }
+
+    /// What was approved in a file, and is no longer there.
+    pub(super) fn removals(&self, file: &FileInForce) -> Vec<Claim> {
+        let present = file.approved.iter().chain(&file.unapproved);
+        let present: HashSet<_> = present.map(|claim| &claim.subject).collect();
+        let approved = self.files.get(&file.path).into_iter().flat_map(BTreeMap::keys);
+        let removal = |subject: &String| Claim {
+            subject: subject.clone(),
+            summary: "removed, with any guard that it had".into(),
+            is_edited: true,
+            fingerprint: None,
+        };
+        approved.filter(|subject| !present.contains(subject)).map(removal).collect()
+    }
+
     pub(super) fn knows_settings(&self, file: &Path) -> bool {
         self.files.get(file).is_some_and(|claims| claims.contains_key(SETTINGS))
     }
@@ -131,7 +170,7 @@ impl Trust {
     /// The claim if it is approved, and otherwise as an error.
     pub(super) fn judge(&self, file: &Path, claim: Claim) -> Result<Claim, Claim> {
         match self.files.get(file).and_then(|claims| claims.get(&claim.subject)) {
-            Some(approved) if *approved == claim.fingerprint => Ok(claim),
+            Some(approved) if Some(approved) == claim.fingerprint.as_ref() => Ok(claim),
             earlier => Err(Claim { is_edited: earlier.is_some(), ..claim }),
         }
     }
@@ -141,8 +180,13 @@ impl Trust {
         Self::update(locations, |trust| {
             for file in files {
                 let claims = file.approved.iter().chain(&file.unapproved);
-                let claims = claims.map(|claim| (claim.subject.clone(), claim.fingerprint.clone()));
-                trust.files.insert(file.path.clone(), claims.collect());
+                let claims = claims
+                    .filter_map(|claim| Some((claim.subject.clone(), claim.fingerprint.clone()?)));
+                if file.path.exists() {
+                    trust.files.insert(file.path.clone(), claims.collect());
+                } else {
+                    trust.files.remove(&file.path);
+                }
             }
         })
     }
@@ -163,16 +207,17 @@ impl Trust {
             let claims = trust.files.entry(file.into()).or_default();
             for &name in servers {
                 let Some(written) = entries.get(name) else {
-                    claims.remove(&format!("server {name}"));
+                    claims.remove(&format!("{SERVER}{name}"));
                     continue;
                 };
                 let env_file = env_file_text(&config.variables, written, base);
                 let claim = Claim::server(name, &written.fields, env_file.as_deref());
-                claims.insert(claim.subject, claim.fingerprint);
+                claims.extend(claim.fingerprint.map(|fingerprint| (claim.subject, fingerprint)));
             }
         })
     }
 
+    /// Only of the innermost folder, since the approval of an outer one serves its other folders.
     pub fn revoke(locations: &Locations) -> Result<()> {
         let (folder, env) =
             (locations.project.join(PROJECT_FOLDER), locations.project.join(".env"));

@@ -31,7 +31,7 @@ impl Job {
         occasion: &Occasion,
         input: &Json,
     ) -> Result<Self, String> {
-        let project = &occasion.config.locations.project;
+        let project = occasion.config.locations.project_for(&hook.folder);
         let mut command = match args {
             Some(args) => without_shell(written, args, &hook.folder, project),
             None => in_shell(written, shell)?,

@@ -21,7 +21,7 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
     if let Some(plan) = request.plan.as_ref().filter(|_| request.goal.trim().is_empty()) {
         request.goal = plan.objective.clone();
     }
-    config.suspension.clone().map_or(Ok(()), Err)?;
+    config.approved()?;
     let mut journalled = config.locations.explicit.iter().chain([&config.locations.project]);
     if let Some(path) = journalled.find(|path| path.to_str().is_none()) {
         let detail = format!("a run cannot use {}, whose name is not UTF-8", path.display());

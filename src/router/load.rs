@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::Caller;
 use super::find::{self, Query};
 use super::meta_tools::{CALL_TOOL, FIND_TOOLS};
 use super::tools::Refusal;
-use super::{Caller, HostKind};
 use crate::protocol;
 use crate::wire::{Json, Message, Object};
 
@@ -29,7 +29,7 @@ const UPTAKE_TIME: Duration = Duration::from_millis(250);
 /// The modern generation forbids a list that depends on earlier requests.
 pub(super) fn is_offered(caller: &Caller) -> bool {
     !caller.client.version.is_modern()
-        && caller.host.kind != HostKind::Stateless
+        && caller.host.session().is_some()
         && RELISTING_HOSTS.contains(&&*caller.client.name)
 }
 

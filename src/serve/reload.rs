@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::sleep;
 
 use crate::config::{Config, Overrides};
-use crate::problem::{Cause, Problem, Result};
+use crate::problem::Problem;
 use crate::router::Gateway;
 use crate::sync::Lock;
 use crate::upstream::{Baseline, Owner};
@@ -19,6 +19,8 @@ use crate::wire::{Notification, Object};
 const POLL_PERIOD: Duration = Duration::from_millis(400);
 /// How long files must stay as they are before they are read, since a save takes several steps.
 const SETTLING_TIME: Duration = Duration::from_millis(60);
+
+const KEPT: &str = "the last good config stays in force: ";
 
 type Stamps = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
 
@@ -29,61 +31,47 @@ pub async fn keep_current(gateway: Arc<Gateway>, overrides: Overrides, loaded_at
     known.retain(|(_, stamp)| {
         stamp.is_none_or(|(modified, _)| modified + SETTLING_TIME < loaded_at)
     });
+    // What failed may have had a passing cause, such as a shortage of file descriptors.
+    let mut is_retry_due = false;
     loop {
         sleep(POLL_PERIOD).await;
         let current = stamps(&gateway.config());
-        if current == known {
+        let has_changed = current != known;
+        if !has_changed && !is_retry_due {
             continue;
         }
         sleep(SETTLING_TIME).await;
-        if current == stamps(&gateway.config()) {
-            known = current;
-            let problems = reload(&gateway, &overrides).unwrap_or_else(|problem| vec![problem]);
+        if current != stamps(&gateway.config()) {
+            continue;
+        }
+        known = current;
+        let problems = match gateway.config().reload(&overrides) {
+            Ok((config, problems)) => {
+                let is_news = has_changed || !is_announced(&gateway, &problems);
+                if is_news {
+                    gateway.reconfigure(config);
+                    tracing::info!("the config was reloaded");
+                }
+                problems
+            }
+            Err(problem) => vec![problem],
+        };
+        is_retry_due = !problems.is_empty();
+        if has_changed || !is_announced(&gateway, &problems) {
             announce(&gateway, problems);
         }
     }
 }
 
-/// Gives the problems of the servers that are kept as they were.
-fn reload(gateway: &Gateway, overrides: &Overrides) -> Result<Vec<Problem>> {
-    let (old, mut new) = (gateway.config(), Config::load(overrides)?);
-    let used: Vec<_> = old.variable_names().iter().map(|it| format!("variable {it}")).collect();
-    for file in &new.files {
-        let mut edited = file.unapproved.iter().filter(|claim| claim.is_edited);
-        if edited.any(|claim| file.role.is_config() || used.contains(&claim.subject)) {
-            return Err(Problem::untrusted(format!("{} was edited", file.path.display())));
-        }
-    }
-    // A save or a checkout may be under way, and going on without the file could drop a guard.
-    for file in old.files.iter().filter(|file| file.role.is_config()) {
-        let state = match file.path.metadata() {
-            Ok(metadata) if metadata.len() > 0 || old.servers.is_empty() => continue,
-            Ok(_) => "empty",
-            Err(_) => "gone",
-        };
-        let detail = format!("{} is {state}", file.path.display());
-        return Err(Problem::invalid(detail, "If that is meant, write `{}` in it or restart."));
-    }
-    let mut problems = Vec::new();
-    for server in new.servers.iter_mut().filter(|server| server.enabled) {
-        if let Err(problem @ Problem { cause: Cause::Invalid, .. }) = &server.launch
-            && let Ok(last_good) = old.server(&server.name)
-            && last_good.launch.is_ok()
-        {
-            problems.push(problem.clone());
-            *server = last_good.clone();
-        }
-    }
-    gateway.reconfigure(new);
-    tracing::info!("the config was reloaded");
-    Ok(problems)
+fn is_announced(gateway: &Gateway, problems: &[Problem]) -> bool {
+    let announced = gateway.config_problems.locked();
+    let details = announced.iter().map(|problem| problem.detail.trim_start_matches(KEPT));
+    details.eq(problems.iter().map(|problem| &problem.detail))
 }
 
 fn announce(gateway: &Gateway, mut problems: Vec<Problem>) {
-    problems
-        .iter_mut()
-        .for_each(|problem| problem.detail.insert_str(0, "the last good config stays in force: "));
-    for problem in &problems {
+    for problem in &mut problems {
+        problem.detail.insert_str(0, KEPT);
         tracing::warn!("{problem}");
         let params = Object::new()
             .with("level", "warning")

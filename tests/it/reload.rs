@@ -130,3 +130,22 @@ fn an_edit_to_a_project_waits_for_trust_and_a_changed_secret_is_taken_up() {
     sandbox.succeed(&["trust", "--revoke"]);
     until("the revocation", || !mock.launches().into_iter().any(is_alive));
 }
+
+#[test]
+fn a_reload_that_failed_is_tried_again_though_no_config_file_changes() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    let mut host = sandbox.host();
+    host.call("mock__write", json!({}));
+    // A link to itself cannot be listed.
+    let obstacle = sandbox.path("project/.gateway/rules");
+    sandbox.write("project/.gateway/rules/a.md", "A rule");
+    sandbox.succeed(&["trust"]);
+    std::fs::rename(&obstacle, sandbox.path("aside")).unwrap();
+    std::os::unix::fs::symlink("rules", &obstacle).unwrap();
+    sandbox.servers(json!({"mock": mock.entry_with(json!({"denyTools": ["write"]}))}));
+    assert_contains!(host.expect("notifications/message"), "cannot read");
+
+    std::fs::remove_file(&obstacle).unwrap();
+    std::fs::rename(sandbox.path("aside"), &obstacle).unwrap();
+    until("the denial", || host.dispatch("mock__write", json!({}))["result"]["isError"] == true);
+}

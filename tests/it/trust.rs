@@ -1,5 +1,8 @@
 //! A cloned project does nothing until it is approved.
 
+mod folders;
+mod removals;
+
 use serde_json::{Value, json};
 
 use crate::support::*;

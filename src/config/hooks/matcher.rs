@@ -1,6 +1,6 @@
 //! A hook's `matcher`: which tools it is for, and by which name it knows them.
 
-use regex_lite::Regex;
+use regress::Regex;
 use serde::Deserialize;
 
 /// All that one tool is called.
@@ -24,7 +24,11 @@ pub enum Matcher {
     #[default]
     All,
     Names(Vec<String>),
-    Pattern(Regex),
+    /// JavaScript's, as in Claude Code.
+    Pattern {
+        regex: Regex,
+        text: String,
+    },
 }
 
 impl ToolNames {
@@ -46,15 +50,14 @@ impl Matcher {
         match self {
             Self::All => true,
             Self::Names(names) => names.iter().any(|it| it == name),
-            // A pattern that is too costly to decide must not spare a call its guard.
-            Self::Pattern(regex) => regex.is_match(name),
+            Self::Pattern { regex, .. } => regex.find(name).is_some(),
         }
     }
 
     /// `^(?!Read)` is meant to leave that tool out, though it would match our name for it.
     pub fn excludes_by_claudes_names(&self) -> bool {
-        let Self::Pattern(regex) = self else { return false };
-        let excluded = regex.as_str().split_once("(?!").map_or("", |(_, rest)| rest);
+        let Self::Pattern { text, .. } = self else { return false };
+        let excluded = text.split_once("(?!").map_or("", |(_, rest)| rest);
         excluded.contains("mcp__") || excluded.contains(|c: char| c.is_ascii_uppercase())
     }
 }
@@ -78,7 +81,7 @@ impl TryFrom<String> for Matcher {
             return Err(format!("the matcher `{text}` is a permission rule, which goes in `if`"));
         }
         Regex::new(&text)
-            .map(Self::Pattern)
+            .map(|regex| Self::Pattern { regex, text: text.clone() })
             .map_err(|error| format!("the matcher `{text}` is not a regular expression: {error}"))
     }
 }

@@ -136,6 +136,7 @@ pub enum Shell {
     Powershell,
 }
 
+#[derive(Clone)]
 pub struct Hook {
     pub event: HookEvent,
     /// An error if it cannot be run as it is written.

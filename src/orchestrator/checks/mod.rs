@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sandbox::{Access, Grounds, Level, Sandbox};
 use crate::config::orchestration::{Checks, Commands, Isolation, Orchestration, Stages};
-use crate::config::{Config, Locations};
+use crate::config::{Approved, Locations};
 use crate::data::{self, Folder};
 use crate::files;
 use crate::problem::Result;
@@ -107,7 +107,7 @@ struct PresetCommand {
 
 /// What `precommit` and `tampering` look for.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Guards {
     /// Globs of tests, and of files that decide which tests run.
     tests: Vec<String>,
@@ -270,7 +270,7 @@ pub fn project_folder(locations: &Locations, root: &Path) -> PathBuf {
 
 /// For work on a folder as it is, outside a run. What may write there may use its toolchains.
 pub async fn sandbox_in_place(
-    config: &Config,
+    config: Approved<'_>,
     settings: &Orchestration,
     isolation: Isolation,
     folder: &Path,

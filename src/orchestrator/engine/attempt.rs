@@ -8,7 +8,6 @@ use tokio::time::timeout;
 
 use super::{Engine, brief};
 use crate::acp::Usage;
-use crate::config::Config;
 use crate::config::orchestration::{Form, Seat};
 use crate::orchestrator::git::{Checkout, Revision};
 use crate::orchestrator::library::Role;
@@ -105,7 +104,9 @@ impl Engine<'_> {
                 .transpose()?,
             log: self.store.folder_of(&self.id).join("workers.log"),
         };
-        let config = role.narrow(Config::load(&self.overrides)?);
+        // A new guard counts from the next step, and an edit that is not approved drops none.
+        let reloaded = self.config.reload(&self.overrides);
+        let config = role.narrow(reloaded.as_ref().map_or(&self.config, |it| &it.0).approved()?);
 
         let earlier = record.usage;
         let observer =

@@ -84,7 +84,7 @@ impl<'a> Engine<'a> {
     fn new(store: &'a Store, run: &Run) -> Result<Self> {
         let overrides = Overrides { config: run.config_file.clone(), ..Overrides::default() };
         let config = Config::load(&overrides)?;
-        config.suspension.clone().map_or(Ok(()), Err)?;
+        config.approved()?;
         let settings = config.orchestration()?;
         Ok(Self {
             id: run.id.clone(),
@@ -300,7 +300,7 @@ impl<'a> Engine<'a> {
             caches: self.config.paths(run.pipeline.caches()),
         };
         let level = self.level(isolation).await?;
-        let mut sandbox = Sandbox::new(level, &self.config, &self.settings, grounds)?;
+        let mut sandbox = Sandbox::new(level, self.config.approved()?, &self.settings, grounds)?;
         let home = &self.config.locations.user_home;
         let originals = Originals::find(&run.checkout, &run.base, &worktree.root, home).await?;
         sandbox.redirect(originals, purpose)?;

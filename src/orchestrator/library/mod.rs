@@ -63,7 +63,7 @@ pub struct Library {
 impl Library {
     pub fn load(config: &Config, settings: &Orchestration) -> Result<Self> {
         use definitions::Kind;
-        let ours = |kind, folder: &'static Dir| {
+        let ours = |kind, folder: &'static Dir| -> Result<_> {
             let built_in =
                 folder.files().chain(folder.dirs().flat_map(Dir::files)).map(move |file| {
                     let name = file.path().to_string_lossy().split(['.', '/']).take(1).collect();
@@ -74,7 +74,7 @@ impl Library {
                         text: Ok(file.contents_utf8().unwrap_or_default().into()),
                     }
                 });
-            built_in.chain(config.definitions(kind))
+            Ok(Vec::from_iter(built_in.chain(config.definitions(kind)?)))
         };
         let foreign_skills =
             of_other_tools(config, Kind::Skill, &settings.skill_sources, SKILL_FOLDERS)?;
@@ -86,17 +86,17 @@ impl Library {
             modes: routing::RULES.modes.clone().into_iter().chain(settings.modes.clone()).collect(),
             skills: foreign_skills
                 .into_iter()
-                .chain(ours(Kind::Skill, &SKILLS))
+                .chain(ours(Kind::Skill, &SKILLS)?)
                 .map(|it| (it.name.clone(), Skill::parse(&it)))
                 .collect(),
             rules: config
-                .definitions(Kind::Rule)
+                .definitions(Kind::Rule)?
+                .into_iter()
                 .map(|it| (it.path.display().to_string(), Skill::parse(&it)))
                 .collect(),
         };
-        library.roles =
-            role::merge(config, &library, foreign_roles, ours(Kind::Role, &ROLES).collect());
-        for file in ours(Kind::Workflow, &WORKFLOWS) {
+        library.roles = role::merge(config, &library, foreign_roles, ours(Kind::Role, &ROLES)?);
+        for file in ours(Kind::Workflow, &WORKFLOWS)? {
             let workflow = Workflow::parse(&file, &|role| Ok(library.role(role)?.entry.report));
             library.workflows.insert(file.name, workflow);
         }
@@ -154,9 +154,9 @@ fn of_other_tools(
         })?;
         for folder in folders.iter().filter_map(|it| config.locations.expand(it)) {
             if kind == definitions::Kind::Role {
-                files.extend(foreign::agent_files(&folder));
+                files.extend(foreign::agent_files(&folder)?);
             } else {
-                files.extend(kind.read_all(&folder));
+                files.extend(kind.read_all(&folder)?);
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::config::definitions::{Definition, front_matter};
 use crate::config::format::keys_of;
 use crate::config::hooks::Written;
 use crate::config::orchestration::{Isolation, Names, Orchestration, RoleEntry};
-use crate::config::{Config, Profile};
+use crate::config::{Approved, Config, Profile};
 use crate::orchestrator::sandbox::Level;
 use crate::problem::{Problem, Result, suggestion};
 
@@ -66,9 +66,7 @@ pub(super) fn merge(
         }
     }
     for file in &files {
-        let is_users = file.path.starts_with(&config.locations.config);
-        let folder = if is_users { &config.locations.config } else { &config.locations.project };
-        overlay(&file.name, read(file, folder));
+        overlay(&file.name, read(file, config.locations.base_of_definition(&file.path)));
     }
     for (name, fields, folder) in config.role_changes() {
         overlay(name, Ok(Layer::of_ours(fields.clone(), folder)));
@@ -305,7 +303,7 @@ impl Role {
     }
 
     /// `config` as this role's workers are served it.
-    pub fn narrow(&self, config: Config) -> Config {
+    pub fn narrow(&self, config: Approved) -> Config {
         let of_servers = |names: &Names| {
             names
                 .0

@@ -73,6 +73,7 @@ impl Memory {
 
     /// A model wrote the commands, so with no sandbox to keep them from writing they are not run.
     pub(super) async fn sandbox(&self, config: &Config) -> Result<Option<Sandbox>> {
+        let config = config.approved()?;
         let settings = config.orchestration()?;
         let sandbox =
             sandbox_in_place(config, &settings, settings.isolation, &self.project, Access::Read)

@@ -24,7 +24,7 @@ use wildmatch::WildMatch;
 
 use super::git::Checkout;
 use crate::config::orchestration::Orchestration;
-use crate::config::{Config, IN_RUN_VARIABLE, Locations, Program, Redactor};
+use crate::config::{Approved, IN_RUN_VARIABLE, Locations, Program, Redactor};
 use crate::problem::{Cause, Problem, Result};
 use crate::shell::{Group, Output};
 use crate::{platform, protocol};
@@ -83,7 +83,7 @@ pub struct Confined {
 impl Sandbox {
     pub fn new(
         level: Level,
-        config: &Config,
+        config: Approved,
         settings: &Orchestration,
         grounds: Grounds,
     ) -> Result<Self> {

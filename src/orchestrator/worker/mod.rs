@@ -89,6 +89,7 @@ impl Errand<'_> {
         work: impl AsyncFnOnce(&mut Session) -> Result<T, Fault>,
     ) -> Result<T> {
         let config = Config::load(self.overrides)?;
+        let config = config.approved()?;
         let settings = config.orchestration()?;
         let library = Arc::new(Library::load(&config, &settings)?);
         let role = library.role(self.role)?.clone();
@@ -96,7 +97,7 @@ impl Errand<'_> {
         let worker = config.worker(&settings, name)?;
         let isolation = role.isolation(&settings);
         let sandbox = Arc::new(
-            sandbox_in_place(&config, &settings, isolation, self.folder, Access::Read).await?,
+            sandbox_in_place(config, &settings, isolation, self.folder, Access::Read).await?,
         );
         let assignment = Assignment {
             role: role.clone(),

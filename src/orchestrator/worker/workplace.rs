@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::link::Door;
-use crate::config::Config;
 use crate::config::orchestration::Orchestration;
+use crate::config::{Approved, Config};
 use crate::orchestrator::checks::sandbox_in_place;
 use crate::orchestrator::desk::{Desk, Setting};
 use crate::orchestrator::library::Library;
@@ -33,13 +33,13 @@ impl Workplace {
     }
 
     /// For a coder with no run around it, who works in `folder` itself and reports to nobody.
-    pub async fn in_place(config: Config, folder: &Path) -> Result<Self> {
+    pub async fn in_place(config: Approved<'_>, folder: &Path) -> Result<Self> {
         let settings = config.orchestration()?;
         let library = Arc::new(Library::load(&config, &settings)?);
         let role = library.role("coder")?.clone();
         let isolation = role.isolation(&settings);
         let sandbox =
-            sandbox_in_place(&config, &settings, isolation, folder, Access::Write).await?.into();
+            sandbox_in_place(config, &settings, isolation, folder, Access::Write).await?.into();
         let config = role.narrow(config);
         let setting = Setting {
             role,

@@ -93,3 +93,13 @@ fn a_language_server_is_started_again_after_a_cancelled_call() {
     interrupt(&project);
     assert!(project.path("project/again").exists(), "{:?}", project.results());
 }
+
+#[test]
+fn no_session_opens_while_an_edit_to_the_projects_guards_awaits_approval() {
+    let mut project = Scripted::new("openai", json!([{"text": "Hello."}]));
+    project.add(&[(".gateway/config.json", r#"{"readOnly": true}"#)]);
+    let mut editor = editor(&project);
+    project.write("project/.gateway/config.json", r#"{"readOnly": true, "record": "off"}"#);
+    let folder = json!({"cwd": project.path("project"), "mcpServers": []});
+    assert_contains!(editor.request("session/new", folder)["error"], "gateway trust");
+}

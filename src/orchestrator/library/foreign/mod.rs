@@ -66,12 +66,13 @@ const SIGNS_OF_A_GUARD: [&str; 33] = [
 const GUARD_KEYS: [&str; 4] = ["tools", "hooks", "permission", "disallowedtools"];
 
 /// Those in a folder and below it. One whose `name` is not its file's goes by both.
-pub(super) fn agent_files(folder: &Path) -> Vec<Definition> {
+pub(super) fn agent_files(folder: &Path) -> Result<Vec<Definition>> {
     let mut walk = WalkBuilder::new(folder);
     walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp);
     let folders = walk.build().flatten().filter(|entry| entry.path().is_dir());
+    let found: Result<Vec<_>> = folders.map(|entry| Kind::Role.read_all(entry.path())).collect();
     let mut files = Vec::new();
-    for file in folders.flat_map(|entry| Kind::Role.read_all(entry.path())) {
+    for file in found?.concat() {
         if let Ok((fields, _)) = front_matter(&file)
             && let Some(Value::String(name)) = fields.get("name")
             && name.to_lowercase() != file.name
@@ -80,7 +81,7 @@ pub(super) fn agent_files(folder: &Path) -> Vec<Definition> {
         }
         files.push(file);
     }
-    files
+    Ok(files)
 }
 
 /// `None` for an agent that is switched off.

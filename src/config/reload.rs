@@ -1,0 +1,53 @@
+//! Reading the config again for something that is running, which must not lose a guard by it.
+
+use super::{Config, Overrides, Role};
+use crate::problem::{Cause, Problem, Result};
+
+impl Config {
+    /// The config to go on with, and the problems of the servers that it keeps as they were.
+    /// An error means that all of this one is to stay in force.
+    pub fn reload(&self, overrides: &Overrides) -> Result<(Self, Vec<Problem>)> {
+        let mut new = Self::load(overrides)?;
+        new.approved()?;
+        self.check_variables(&new)?;
+        self.check_own_file()?;
+
+        let mut problems = Vec::new();
+        for server in new.servers.iter_mut().chain(&mut new.built_in).filter(|it| it.enabled) {
+            let mut earlier = self.servers.iter().chain(&self.built_in);
+            if let Err(problem) = &server.launch
+                && (server.is_edited || matches!(problem.cause, Cause::Invalid | Cause::System))
+                && let Some(last_good) = earlier.find(|it| it.name == server.name)
+                && last_good.launch.is_ok()
+            {
+                problems.push(problem.clone());
+                *server = last_good.clone();
+            }
+        }
+        Ok((new, problems))
+    }
+
+    fn check_variables(&self, new: &Self) -> Result<()> {
+        let used = Vec::from_iter(self.variable_names().iter().map(|it| format!("variable {it}")));
+        for file in &new.files {
+            if file.unapproved.iter().any(|it| it.is_edited && used.contains(&it.subject)) {
+                return Err(Problem::untrusted(format!("{} was edited", file.path.display())));
+            }
+        }
+        Ok(())
+    }
+
+    /// No approval covers the user's own file, and a save may be under way.
+    fn check_own_file(&self) -> Result<()> {
+        for file in self.files.iter().filter(|it| matches!(it.role, Role::User | Role::Explicit)) {
+            let state = match file.path.metadata() {
+                Ok(metadata) if metadata.len() > 0 || file.is_empty => continue,
+                Ok(_) => "empty",
+                Err(_) => "gone",
+            };
+            let detail = format!("{} is {state}", file.path.display());
+            return Err(Problem::invalid(detail, "If that is meant, write `{}` in it or restart."));
+        }
+        Ok(())
+    }
+}

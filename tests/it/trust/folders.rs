@@ -1,0 +1,88 @@
+//! Which folders' configs apply, and where their servers run.
+
+use serde_json::{Value, json};
+
+use super::write_project;
+use crate::assert_contains;
+use crate::support::project::Project;
+use crate::support::*;
+
+const PACKAGE: &str = "project/packages/api";
+
+fn folder_of(sandbox: &Sandbox, server: &str) -> Value {
+    sandbox.call(&format!("{server}__echo"))["cwd"].take()
+}
+
+#[test]
+fn a_package_adds_to_the_roots_config_and_drops_none_of_its_guards() {
+    let (mut sandbox, mock) = Sandbox::with_mock(json!({}));
+    let denial = json!({"denyTools": ["write"]});
+    let at_root = mock.entry_with(json!({"env": {"V": "${workspaceFolder}"}}));
+    let shadowed = mock.entry_with(denial.clone());
+    write_project(&sandbox, json!({"mock": denial, "root": at_root, "db": shadowed}));
+    let servers = json!({"mcpServers": {"api": mock.entry(), "db": mock.entry()}});
+    sandbox.write(&format!("{PACKAGE}/.gateway/config.json"), servers.to_string());
+    sandbox.working = PACKAGE;
+    sandbox.succeed(&["trust"]);
+
+    assert_eq!(
+        servers_own(&sandbox.json(&["tools", "list"])),
+        ["mock__echo", "root__echo", "root__write", "db__echo", "api__echo", "api__write"]
+    );
+    let (root, package) = (json!(sandbox.path("project")), json!(sandbox.path(PACKAGE)));
+    assert_eq!(sandbox.call("root__echo")["env"]["V"], root);
+    assert_eq!(folder_of(&sandbox, "root"), root);
+    for server in ["api", "db", "mock"] {
+        assert_eq!(folder_of(&sandbox, server), package);
+    }
+
+    assert_contains!(sandbox.run(&["remove", "root"]).stderr, "other folders use too");
+    sandbox.succeed(&["disable", "root"]);
+    assert_eq!(sandbox.status_of("root")["state"], "disabled");
+    write_project(&sandbox, json!({"mock": denial, "root": at_root}));
+    assert_eq!(sandbox.status_of("db")["state"], "untrusted");
+    sandbox.working = "project";
+    assert_eq!(folder_of(&sandbox, "root"), root);
+}
+
+#[test]
+fn a_worktree_inside_its_checkout_has_that_config_and_its_own_files() {
+    const WORKTREE: &str = "project/.claude/worktrees/x";
+    let mut project = Project::new(json!([]));
+    let mock = project.mock("mock", json!({}));
+    project.servers(json!({"mine": mock.entry()}));
+    let hook = json!({"type": "command", "command": "echo >>\"$HOME/hooked\""});
+    let ours = mock.entry_with(json!({"cwd": "tests", "denyTools": ["write"]}));
+    let config =
+        json!({"mcpServers": {"ours": ours}, "hooks": {"PreToolUse": [{"hooks": [hook]}]}});
+    project.write("project/.gateway/config.json", config.to_string());
+    project.succeed(&["trust"]);
+    project.git("add .gateway && git commit -qm More && git worktree add -q .claude/worktrees/x");
+
+    project.sandbox.working = WORKTREE;
+    for _ in ["before its own copy is approved", "and after"] {
+        project.write("home/hooked", "");
+        assert_eq!(folder_of(&project, "mine"), json!(project.path(WORKTREE)));
+        assert_eq!(folder_of(&project, "ours"), json!(project.path(WORKTREE).join("tests")));
+        assert_eq!(project.run(&["tools", "call", "ours__write"]).status, 1);
+        assert_eq!(project.read("home/hooked"), "\n\n");
+        project.succeed(&["trust"]);
+    }
+}
+
+#[test]
+fn a_config_above_the_repository_or_in_the_home_folder_guards_it_but_is_not_its_project() {
+    for (outer, inner) in [("project", "project/clone"), ("home", "home/notes")] {
+        let (mut sandbox, mock) = Sandbox::with_mock(json!({}));
+        let servers = json!({"mock": {"denyTools": ["write"]}, "outer": mock.entry()});
+        let config = json!({"mcpServers": servers}).to_string();
+        sandbox.write(&format!("{outer}/.gateway/config.json"), config);
+        sandbox.write("project/clone/.git/HEAD", "");
+        sandbox.write("home/notes/file", "");
+        sandbox.working = inner;
+        sandbox.succeed(&["trust"]);
+        assert_eq!(folder_of(&sandbox, "mock"), json!(sandbox.path(inner)));
+        assert_eq!(folder_of(&sandbox, "outer"), json!(sandbox.path(outer)));
+        assert_eq!(sandbox.run(&["tools", "call", "mock__write"]).status, 1);
+    }
+}
