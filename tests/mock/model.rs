@@ -91,11 +91,10 @@ pub async fn answer(
     let mut events = Vec::new();
     if uri.path().ends_with("/messages") {
         events.push(json!({"type": "message_start", "message": {"usage": {"input_tokens": input - cached, "cache_read_input_tokens": cached}}}));
-        let text = Some((
+        let text = (!turn.text.is_empty()).then_some((
             json!({"type": "text", "text": ""}),
             json!({"type": "text_delta", "text": turn.text}),
-        ))
-        .filter(|_| !turn.text.is_empty());
+        ));
         let calls = calls.map(|(_, id, name, arguments)| {
             (
                 json!({"type": "tool_use", "id": id, "name": name, "input": {}}),

@@ -238,7 +238,7 @@ impl Pipeline {
                 found.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths)),
             )
             .ok()?;
-            Some((name.clone(), joined.into_string().ok()?)).filter(|_| !found.is_empty())
+            (!found.is_empty()).then_some((name.clone(), joined.into_string().ok()?))
         };
         self.known_presets().flat_map(|preset| &preset.search_paths).filter_map(variable).collect()
     }
