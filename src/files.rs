@@ -154,6 +154,19 @@ pub async fn lock_async(path: &Path) -> Result<fs::File> {
     locking.await.map_err(|error| Problem::file("lock", path, error))?
 }
 
+/// With no `.` or `..`, by its text alone. A `..` that would leave the path is dropped.
+pub fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            std::path::Component::CurDir => {}
+            std::path::Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(part),
+        }
+    }
+    plain
+}
+
 /// 128 bits of SHA-256 over `parts`, in hex. Moving a boundary between parts changes it.
 pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
     let mut hasher = Sha256::new();

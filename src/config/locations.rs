@@ -22,7 +22,8 @@ pub struct Locations {
     /// The nearest folder with a `.gateway/` that holds anything of ours, or else the working
     /// directory. The search ends at a worktree's root, and stays below the home folder.
     pub project: PathBuf,
-    /// The working directory and every folder above it, outermost first.
+    /// The working directory and every folder above it, outermost first. In a linked worktree,
+    /// each follows its twin in the main checkout.
     pub(super) tiers: Vec<Tier>,
     /// The file named by `--config`.
     pub explicit: Option<PathBuf>,
@@ -154,30 +155,42 @@ impl Locations {
 }
 
 fn tiers(working: &Path, worktree: Option<&Path>, user_config: &Path) -> Vec<Tier> {
-    let main_checkout = worktree.and_then(main_checkout_around);
-    let tier = |folder: &Path| {
+    let linked = worktree.and_then(|root| Some((root, main_checkout_of(root)?)));
+    let mut tiers = Vec::new();
+    let mut add = |folder: &Path, base: &Path| {
         let own = folder.join(PROJECT_FOLDER);
         let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));
         let has_config = own.is_dir()
             && Locations::project_files(folder).iter().chain(&definitions).any(|it| it.exists());
-        let base = match worktree {
-            Some(root) if main_checkout == Some(folder) => root,
-            _ => folder,
-        };
-        Tier { folder: folder.into(), base: base.into(), has_config }
+        if own != user_config {
+            tiers.push(Tier { folder: folder.into(), base: base.into(), has_config });
+        }
     };
-    let folders = working.ancestors().filter(|folder| folder.join(PROJECT_FOLDER) != user_config);
-    let mut tiers = Vec::from_iter(folders.map(tier));
+    for folder in working.ancestors() {
+        match &linked {
+            // The worktree is inside it, and its root's tier has it already.
+            Some((_, main)) if folder == main => {}
+            Some((root, main)) if let Ok(inner) = folder.strip_prefix(root) => {
+                add(folder, folder);
+                add(&main.join(inner).components().collect::<PathBuf>(), folder);
+            }
+            _ => add(folder, folder),
+        }
+    }
     tiers.reverse();
     tiers
 }
 
-/// The checkout that a linked worktree belongs to, if the worktree is inside it.
-fn main_checkout_around(worktree: &Path) -> Option<&Path> {
-    let link = std::fs::read_to_string(worktree.join(".git")).ok()?;
-    let git_folder = worktree.join(link.strip_prefix("gitdir:")?.trim()).canonicalize().ok()?;
-    worktree.ancestors().skip(1).find(|folder| {
-        let records = folder.join(".git/worktrees").canonicalize();
-        records.is_ok_and(|records| git_folder.starts_with(records))
-    })
+/// The checkout that a linked worktree belongs to. That must name the worktree in turn, or any
+/// folder could claim to be one, and have the checkout's servers run among its own files.
+fn main_checkout_of(worktree: &Path) -> Option<PathBuf> {
+    let follow = |file: PathBuf, prefix: &str| {
+        let link = std::fs::read_to_string(&file).ok()?;
+        file.parent()?.join(link.strip_prefix(prefix)?.trim()).canonicalize().ok()
+    };
+    let record = follow(worktree.join(".git"), "gitdir:")?;
+    let is_mutual =
+        follow(record.join("gitdir"), "")? == worktree.join(".git").canonicalize().ok()?;
+    let common = record.parent()?.parent()?;
+    if is_mutual && common.ends_with(".git") { common.parent().map(PathBuf::from) } else { None }
 }

@@ -1,5 +1,6 @@
 //! Reading the config again for something that is running, which must not lose a guard by it.
 
+use super::trust::Claim;
 use super::{Config, Overrides, Role};
 use crate::problem::{Cause, Problem, Result};
 
@@ -28,9 +29,10 @@ impl Config {
     }
 
     fn check_variables(&self, new: &Self) -> Result<()> {
-        let used = Vec::from_iter(self.variable_names().iter().map(|it| format!("variable {it}")));
+        let used = self.variable_names();
         for file in &new.files {
-            if file.unapproved.iter().any(|it| it.is_edited && used.contains(&it.subject)) {
+            let edited = file.unapproved.iter().filter(|claim| claim.is_edited);
+            if edited.filter_map(Claim::variable_name).any(|name| used.contains(name)) {
                 return Err(Problem::untrusted(format!("{} was edited", file.path.display())));
             }
         }

@@ -18,6 +18,10 @@ use crate::transaction::{Access, Transaction};
 const FORMAT_VERSION: u32 = 1;
 const SETTINGS: &str = "settings";
 const SERVER: &str = "server ";
+const VARIABLE: &str = "variable ";
+/// Ends the fingerprint of an entry that switches another off. That needs no approval, but once
+/// it has one, taking it away does.
+const SWITCHED_OFF: &str = " off";
 /// How many characters are shown of the text below a front matter.
 const SHOWN_OF_BODY: usize = 600;
 
@@ -72,13 +76,18 @@ impl Claim {
     }
 
     pub(super) fn server(name: &str, fields: &Map<String, Value>, env_file: Option<&str>) -> Self {
-        Self::of_fields(format!("{SERVER}{name}"), fields, env_file.unwrap_or_default())
+        let mut claim =
+            Self::of_fields(format!("{SERVER}{name}"), fields, env_file.unwrap_or_default());
+        if fields.get("enabled") == Some(&false.into()) && !says_what_to_run(fields) {
+            claim.fingerprint = claim.fingerprint.map(|fingerprint| fingerprint + SWITCHED_OFF);
+        }
+        claim
     }
 
     pub(super) fn variable(name: &str, value: &str) -> Self {
         let fingerprint = Some(files::digest([name, value]));
         Self {
-            subject: format!("variable {name}"),
+            subject: format!("{VARIABLE}{name}"),
             summary: String::new(),
             is_edited: false,
             fingerprint,
@@ -107,8 +116,17 @@ impl Claim {
         self.subject.strip_prefix(SERVER)
     }
 
+    pub fn variable_name(&self) -> Option<&str> {
+        self.subject.strip_prefix(VARIABLE)
+    }
+
     pub fn is_removal(&self) -> bool {
         self.fingerprint.is_none()
+    }
+
+    fn is_covered_by(&self, approved: &str) -> bool {
+        let fingerprint = self.fingerprint.as_deref().unwrap_or_default();
+        fingerprint == approved || fingerprint.strip_suffix(SWITCHED_OFF) == Some(approved)
     }
 
     fn of_fields(subject: String, fields: &Map<String, Value>, attachment: &str) -> Self {
@@ -170,7 +188,7 @@ impl Trust {
     /// The claim if it is approved, and otherwise as an error.
     pub(super) fn judge(&self, file: &Path, claim: Claim) -> Result<Claim, Claim> {
         match self.files.get(file).and_then(|claims| claims.get(&claim.subject)) {
-            Some(approved) if Some(approved) == claim.fingerprint.as_ref() => Ok(claim),
+            Some(approved) if claim.is_covered_by(approved) => Ok(claim),
             earlier => Err(Claim { is_edited: earlier.is_some(), ..claim }),
         }
     }

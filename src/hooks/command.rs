@@ -12,6 +12,8 @@ use crate::wire::Json;
 use crate::{platform, shell};
 
 const BLOCKING_STATUS: i32 = 2;
+/// What shells exit with for a program that is missing or cannot be run.
+const NOT_STARTED: [i32; 3] = [126, 127, 9009];
 const PROJECT_VARIABLES: [&str; 2] = ["GATEWAY_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
 
 /// A command that is ready to run, and borrows nothing.
@@ -54,8 +56,10 @@ impl Job {
             Some(BLOCKING_STATUS) => Ok(answer.unwrap_or_default().objecting(Some(&output.stderr))),
             // As in Claude Code, an answer counts for more than the status.
             Some(_) if is_json => answer,
-            Some(_) => Err(Failure::Reported(output.describe_failure())),
-            None => Err(Failure::Silent(output.describe_failure())),
+            Some(code) if !NOT_STARTED.contains(&code) => {
+                Err(Failure::Reported(output.describe_failure()))
+            }
+            _ => Err(Failure::Silent(output.describe_failure())),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! A worker's tools as Claude Code has them: their names, inputs and results, in both directions.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
+
+use crate::files;
 
 pub type Input = Map<String, Value>;
 
@@ -117,13 +119,5 @@ fn rename(input: &mut Input, from: &str, to: &str) {
 
 /// With no `.` or `..`, so that a guard cannot be passed by spelling a path another way.
 pub fn absolute(cwd: &Path, path: impl AsRef<Path>) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in cwd.join(path).components() {
-        if part == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
+    files::without_dots(&cwd.join(path))
 }

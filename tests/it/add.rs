@@ -34,7 +34,7 @@ fn a_server_is_added_from_each_kind_of_source() {
     ] {
         sandbox.succeed(&[&["add"], words].concat());
     }
-    insta::assert_snapshot!(entries(&sandbox), @r#"{"time":{"enabled":true},"db":{"command":"db-mcp","args":["--flag","a b"],"env":{"DB_TOKEN":"${MCP_DB_TOKEN}"}},"tickets":{"url":"https://tickets.invalid/mcp","headers":{"X-Team":"${TEAM}"}},"pasted":{"command":"pasted-mcp"},"tides":{"command":"npx","args":["-y","@example/tides-mcp@1.2.0","--units","metric"],"env":{"TIDES_KEY":"${MCP_COM_EXAMPLE_TIDES_KEY}"}}}"#);
+    insta::assert_snapshot!(entries(&sandbox), @r#"{"time":{"enabled":true},"db":{"command":"db-mcp","args":["--flag","a b"],"env":{"DB_TOKEN":"${MCP_DB_TOKEN}"}},"tickets":{"url":"https://tickets.invalid/mcp","headers":{"X-Team":"${TEAM}"}},"pasted":{"command":"pasted-mcp"},"tides":{"command":"npx","args":["-y","@example/tides-mcp@1.2.0","--units","metric"],"env":{"TIDES_KEY":"${MCP_COM_EXAMPLE__TIDES_KEY}"}}}"#);
     assert_contains!(sandbox.run(&["add", "db", "--", "other"]).stderr, "--force");
     assert_contains!(sandbox.run(&["add", "playwrigth"]).stderr, "playwright");
 }

@@ -22,7 +22,7 @@ pub struct PermissionRule {
 impl PermissionRule {
     pub(super) fn names(&self, tool: &str) -> bool {
         let is_server = self.tool.strip_prefix("mcp__").is_some_and(|it| !it.contains("__"));
-        WildMatch::new(&self.tool).matches(tool)
+        WildMatch::new(&self.tool).matches(tool) && super::matcher::could_mean(&self.tool, tool)
             || is_server && tool.starts_with(&format!("{}__", self.tool))
     }
 

@@ -50,7 +50,7 @@ impl Matcher {
         match self {
             Self::All => true,
             Self::Names(names) => names.iter().any(|it| it == name),
-            Self::Pattern { regex, .. } => regex.find(name).is_some(),
+            Self::Pattern { regex, text } => regex.find(name).is_some() && could_mean(text, name),
         }
     }
 
@@ -60,6 +60,11 @@ impl Matcher {
         let excluded = text.split_once("(?!").map_or("", |(_, rest)| rest);
         excluded.contains("mcp__") || excluded.contains(|c: char| c.is_ascii_uppercase())
     }
+}
+
+/// To Claude Code a worker's own tools are no MCP tools, so `mcp__.*` does not mean them.
+pub(super) fn could_mean(pattern: &str, name: &str) -> bool {
+    !name.starts_with("mcp__worker__") || pattern.contains("worker")
 }
 
 impl TryFrom<String> for Matcher {

@@ -98,9 +98,11 @@ impl Merger {
             self.layers.warnings.push(problem);
             Some(BTreeMap::new())
         });
-        let Some(found) = found else { return };
+        if found.is_none() && !self.trust.knows(path) {
+            return;
+        }
         let mut file = FileInForce::new(path, Role::Variables);
-        for (name, value) in found {
+        for (name, value) in found.unwrap_or_default() {
             if !needs_approval {
                 self.layers.variables.define(name, value);
                 continue;
@@ -111,16 +113,19 @@ impl Merger {
                 Standing::Edited => self.layers.variables.withhold(name, path, true),
             }
         }
+        for removal in self.trust.removals(&file) {
+            if let Some(name) = removal.variable_name() {
+                self.layers.variables.withhold(name.into(), path, true);
+            }
+            file.unapproved.push(removal);
+        }
         self.layers.files.push(file);
     }
 
     fn add_project_files(&mut self, tier: &Tier) -> Result<()> {
-        let (paths, twins) =
-            (Locations::project_files(&tier.folder), Locations::project_files(&tier.base));
-        for ((path, twin), role) in paths.iter().zip(twins).zip([Role::Project, Role::Local]) {
-            if !self.gives_way(path, &twin) {
-                self.add_config(path, role, &tier.base)?;
-            }
+        let paths = Locations::project_files(&tier.folder);
+        for (path, role) in paths.iter().zip([Role::Project, Role::Local]) {
+            self.add_config(path, role, &tier.base)?;
         }
         for (name, entry) in std::mem::take(&mut self.current) {
             self.outer.entry(name).or_default().adjust(entry.lasting_part());
@@ -128,9 +133,11 @@ impl Merger {
         Ok(())
     }
 
-    /// The main checkout's file stands in for a worktree's own only until that is approved.
-    fn gives_way(&self, path: &Path, twin: &Path) -> bool {
-        path != twin && self.trust.knows(twin)
+    /// The main checkout's settings stand in for a worktree's own only until those are approved,
+    /// or each hook would run twice.
+    fn gives_way(&self, file: &FileInForce, base: &Path) -> bool {
+        let twin = base.join(PROJECT_FOLDER).join(file.path.file_name().unwrap_or_default());
+        file.role.needs_approval() && file.path != twin && self.trust.knows_settings(&twin)
     }
 
     fn add_definitions(&mut self, tier: &Tier) -> Result<()> {
@@ -151,7 +158,8 @@ impl Merger {
             }
             for (position, definition) in definitions.into_iter().enumerate() {
                 let inner = definition.path.strip_prefix(&tier.folder).unwrap_or(&definition.path);
-                if !self.gives_way(&definition.path, &tier.base.join(inner)) {
+                let twin = tier.base.join(inner);
+                if twin == definition.path || !self.trust.knows(&twin) {
                     self.add_definition(definition, position < present);
                 }
             }
@@ -218,6 +226,7 @@ impl Merger {
             self.judge(file, Claim::settings(&document.settings))
         };
         match standing {
+            _ if self.gives_way(file, base) => {}
             Standing::New => {}
             Standing::Edited => {
                 let change = if file.path.exists() { "edited" } else { "deleted" };
@@ -251,7 +260,17 @@ impl Merger {
             Standing::Approved => {
                 self.note(file, vec![SERVERS_KEY.into(), name.clone()], &entry.written.fields);
             }
-            Standing::New if has_lower => return,
+            Standing::New if has_lower => {
+                // These can only take away, so a fresh clone or a moved folder keeps them.
+                let Written { fields, mistake, .. } = &mut entry.written;
+                fields.retain(|key, value| {
+                    key == "denyTools" || (key == "readOnly" && *value == true)
+                });
+                *mistake = None;
+                if fields.is_empty() {
+                    return;
+                }
+            }
             Standing::New | Standing::Edited => {
                 let Written { place, fields, mistake } = &mut entry.written;
                 fields.retain(|key, value| key == "enabled" && *value == false);

@@ -32,7 +32,9 @@ const OPTIONS_WITH_VALUES: [&str; 14] = [
 /// The variable that holds one secret of one server. The prefix keeps another server's, or one of
 /// the user's shell, from quietly standing in for it.
 pub fn variable_for(server: &str, label: &str) -> String {
-    let (server, label) = (server.to_shouty_snake_case(), label.to_shouty_snake_case());
+    // Two underscores end a maker's name, so that `a/b-c` is neither `a-b/c` nor a plain `a-b-c`.
+    let server = Vec::from_iter(server.split('/').map(str::to_shouty_snake_case)).join("__");
+    let label = label.to_shouty_snake_case();
     let last_word = server.rsplit('_').next().unwrap_or_default();
     let repeats = [format!("{server}_"), format!("{last_word}_")];
     let label = repeats.iter().find_map(|start| label.strip_prefix(start)).unwrap_or(&label);

@@ -17,8 +17,7 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(server: &str) -> Self {
-        let server = server.strip_prefix("io.github.").unwrap_or(server).into();
-        Self { server, needed: IndexSet::new(), left_out: IndexSet::new() }
+        Self { server: server.into(), needed: IndexSet::new(), left_out: IndexSet::new() }
     }
 
     pub fn notes(self) -> Vec<String> {
@@ -53,15 +52,30 @@ impl Inputs {
     }
 
     /// The words of each argument: an option, a value, or both.
-    pub fn arguments<'a>(&mut self, list: impl Iterator<Item = &'a Value>) -> Vec<Vec<String>> {
+    pub fn arguments<'a>(
+        &mut self,
+        list: impl Iterator<Item = &'a Value>,
+        takes_value: impl Fn(&str) -> bool,
+    ) -> Vec<Vec<String>> {
         let mut arguments = Vec::new();
         for input in list {
             let option = text(input, "name").filter(|_| input["type"] == "named");
-            let label = option.or(text(input, "valueHint")).or(text(input, "name"));
             let is_flag = text(input, "format") == Some("boolean");
+            if let Some(option) = option
+                && is_required(input)
+                && template_of(input).is_none()
+                && (is_flag || !takes_value(option))
+            {
+                arguments.push(vec![literal(option)]);
+                continue;
+            }
+            let label = option.or(text(input, "valueHint")).or(text(input, "name"));
             let words = match (option, self.value(input, label.unwrap_or("argument")).as_deref()) {
                 (_, None) => continue,
-                (Some(_), Some("false")) if is_flag => continue,
+                (Some(option), Some("false")) if is_flag => {
+                    self.left_out.insert(option.into());
+                    continue;
+                }
                 (Some(option), Some("")) => vec![literal(option)],
                 (Some(option), Some("true")) if is_flag => vec![literal(option)],
                 (Some(option), Some(value)) => vec![literal(option), value.into()],
@@ -89,7 +103,7 @@ impl Inputs {
             template_of(variable).is_none() && member(variable, "isRequired") == false
         });
         if is_required(input) {
-            return Some(self.given(input).unwrap_or_else(|| self.ask(name)));
+            return Some(self.given(input).unwrap_or_else(|| self.ask_anew(name)));
         }
         let value = if has_gap { None } else { self.given(input) };
         if value.is_none() {
@@ -102,6 +116,14 @@ impl Inputs {
 
     fn given(&mut self, input: &Value) -> Option<String> {
         template_of(input).map(|template| self.fill(template, input))
+    }
+
+    /// Two inputs may have one label.
+    fn ask_anew(&mut self, label: &str) -> String {
+        let numbered = (2..).map(|number| format!("{label}_{number}"));
+        let mut labels = std::iter::once(label.to_owned()).chain(numbered);
+        let free = labels.find(|it| !self.needed.contains(&variable_for(&self.server, it)));
+        self.ask(&free.expect("numbers do not run out"))
     }
 
     /// The variable is this server's alone, so the file cannot name another's key and be given it.

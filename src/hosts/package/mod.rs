@@ -41,9 +41,10 @@ fn from_package(package: &Value, inputs: &mut Inputs) -> Option<Value> {
     let name = text(package, "identifier").or(text(package, "name"))?;
     let runner = Runner::of(text(package, "registryType").or(text(package, "registryName"))?)?;
     let mut env = inputs.named(items(package, "environmentVariables"));
-    let for_runner = inputs.arguments(items(package, "runtimeArguments"));
+    let for_runner =
+        inputs.arguments(items(package, "runtimeArguments"), |option| runner.takes_value(option));
     let mut args = runner.arguments(name, text(package, "version"), for_runner, &mut env);
-    args.extend(inputs.arguments(items(package, "packageArguments")).concat());
+    args.extend(inputs.arguments(items(package, "packageArguments"), |_| true).concat());
     Some(json!({"command": runner.command, "args": args, "env": env}))
 }
 

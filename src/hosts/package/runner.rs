@@ -50,6 +50,10 @@ impl Runner {
         RUNNERS.iter().find(|runner| runner.registry == registry)
     }
 
+    pub fn takes_value(&self, option: &str) -> bool {
+        self.with_value.split(' ').any(|it| it == option)
+    }
+
     /// All that goes before `packageArguments`. Moves a container's variables into `env`.
     pub fn arguments(
         &self,
@@ -76,10 +80,10 @@ impl Runner {
             _ => name.clone(),
         };
         match rest.iter().position(|word| is_same_package(word, &name)) {
-            _ if source.is_some_and(|it| is_same_package(it, &name)) && !rest.is_empty() => {}
             // The program has the package's name, and its version is the option's to give.
-            None if source.is_some() => rest.insert(0, name),
-            Some(0) if source.is_some() || rest[0] != name => {}
+            _ if source.is_some() && rest.is_empty() => rest.push(name),
+            _ if source.is_some() => {}
+            Some(0) if rest[0] != name => {}
             Some(at) => {
                 rest.remove(at);
                 rest.insert(0, pinned);
@@ -105,7 +109,7 @@ impl Runner {
             } else if !first.starts_with('-') {
                 return (options, words.into_iter().chain(arguments.flatten()).collect());
             } else {
-                if words.len() == 1 && self.with_value.split(' ').any(|it| it == first) {
+                if words.len() == 1 && self.takes_value(first) {
                     words.extend(arguments.next().into_iter().flatten());
                 }
                 options.push(words);

@@ -9,10 +9,22 @@ use super::GUARDS;
 use crate::files;
 use crate::orchestrator::git::Checkout;
 use crate::problem::Result;
+use crate::shell::syntax;
 
 const PACKAGE_MANAGERS: [&str; 5] = ["npm", "pnpm", "yarn", "bun", "node"];
-const INTERPRETERS: [&str; 9] =
-    ["sh", "bash", "zsh", "python", "python3", "node", "ruby", "perl", "bun"];
+/// Without the digits of their versions.
+const INTERPRETERS: [&str; 12] = [
+    "sh", "bash", "zsh", "dash", "python", "node", "tsx", "ts-node", "ruby", "perl", "php",
+    "source",
+];
+/// Each starts the command that follows it, after any of `RUNNER_VERBS`.
+const RUNNERS: [&str; 10] =
+    ["uv", "poetry", "pdm", "pipenv", "npx", "pnpm", "yarn", "bun", "deno", "cross-env"];
+const RUNNER_VERBS: [&str; 2] = ["run", "exec"];
+/// A script also runs what it tests, which must not be put back. These words in a path tell its
+/// helpers from that.
+const HELPER_WORDS: [&str; 9] =
+    ["test", "check", "lint", "verif", "spec", "script", "tools/", "hack/", "ci"];
 /// A longer file is no script that a person wrote.
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
@@ -67,32 +79,84 @@ pub fn reached(manifest: &str, commands: &[String]) -> Vec<String> {
 }
 
 /// The files that a command may run as code. Any other that it names may be what is being checked.
-pub fn programs_of(command: &str) -> Vec<&str> {
+pub fn programs_of(command: &str) -> Vec<PathBuf> {
+    programs_in(Path::new(""), command)
+}
+
+fn programs_in(folder: &Path, command: &str) -> Vec<PathBuf> {
     let mut programs = Vec::new();
-    for mut words in simple_commands(command) {
-        match words.next() {
-            Some("make") => programs.extend(["GNUmakefile", "makefile", "Makefile"]),
-            Some("just") => programs.extend(["justfile", "Justfile", ".justfile"]),
-            Some(first) if INTERPRETERS.iter().any(|name| Path::new(first).ends_with(name)) => {
-                programs.extend(words.next());
+    let mut folder = folder.to_owned();
+    for words in simple_commands(command) {
+        let [first, operands @ ..] = without_runner(&words) else { continue };
+        let name = syntax::program_name(first).trim_end_matches(|c: char| !c.is_alphabetic());
+        let after = |option: &str| operands.iter().skip_while(|it| *it != option).nth(1);
+        let operand = operands.iter().find(|word| !word.starts_with('-'));
+        let files = match name {
+            "cd" => {
+                folder.extend(operand);
+                continue;
             }
-            first => programs.extend(first),
-        }
+            "make" => {
+                let names = ["GNUmakefile", "makefile", "Makefile"].map(String::from);
+                let names = after("-f").map_or(names.into(), |file| vec![file.clone()]);
+                let inner = Path::new(after("-C").map_or("", String::as_str));
+                names.iter().map(|name| inner.join(name)).collect()
+            }
+            "just" => ["justfile", "Justfile", ".justfile"].map(PathBuf::from).into(),
+            "python" if let Some(module) = after("-m") => {
+                let module = PathBuf::from(module.replace('.', "/"));
+                vec![module.with_extension("py"), module.join("__main__.py")]
+            }
+            "sh" | "bash" if let Some(line) = after("-c") => {
+                programs.extend(programs_in(&folder, line));
+                continue;
+            }
+            _ if INTERPRETERS.contains(&name) || first == "." => {
+                operand.into_iter().map(PathBuf::from).collect()
+            }
+            _ => vec![first.into()],
+        };
+        programs.extend(files.iter().map(|file| folder.join(file)));
     }
-    programs.into_iter().map(|program| program.trim_start_matches("./")).collect()
+    programs
+}
+
+/// The helpers that a shell script or a Makefile goes on to run.
+pub fn helpers_of(script: &str) -> Vec<PathBuf> {
+    // Line by line, since a Makefile is no shell script and a long script is seldom plain.
+    let lines = script.lines().map(|line| line.trim_start_matches(['\t', ' ', '@', '-']));
+    let is_helper = |path: &PathBuf| {
+        let path = path.to_string_lossy().to_lowercase().replace('\\', "/");
+        let mut parts = path.split_inclusive(['/', '_', '-', '.']);
+        parts.any(|part| HELPER_WORDS.iter().any(|word| part.starts_with(word)))
+    };
+    lines.flat_map(programs_of).filter(is_helper).collect()
 }
 
 /// The names that a command has the shell look for on the `PATH`.
-pub fn names_on_path(command: &str) -> impl Iterator<Item = &str> {
-    let first_words = simple_commands(command).filter_map(|mut words| words.next());
-    first_words.filter(|word| !word.contains('/'))
+pub fn names_on_path(command: &str) -> Vec<String> {
+    let first_words = simple_commands(command).into_iter().filter_map(|it| it.into_iter().next());
+    first_words.filter(|word| !word.contains('/')).collect()
 }
 
-/// The words of each, without options and assignments.
-fn simple_commands(command: &str) -> impl Iterator<Item = impl Iterator<Item = &str>> {
-    command.split(['&', '|', ';', '\n']).map(|simple| {
-        let words = simple.split_whitespace();
-        let operands = words.filter(|word| !word.starts_with('-') && !word.contains('='));
-        operands.map(|word| word.trim_matches(['"', '\'']))
-    })
+/// The words of each, from the program on. A line that cannot be parsed is split at its spaces.
+fn simple_commands(command: &str) -> Vec<Vec<String>> {
+    match syntax::commands(command) {
+        Some(commands) => commands.iter().map(|it| it.unwrapped().to_vec()).collect(),
+        None => command
+            .split(['&', '|', ';', '\n'])
+            .map(|simple| simple.split_whitespace().map(String::from).collect())
+            .collect(),
+    }
+}
+
+fn without_runner(words: &[String]) -> &[String] {
+    let [first, rest @ ..] = words else { return words };
+    if !RUNNERS.contains(&first.as_str()) {
+        return words;
+    }
+    let is_the_runners = |word: &String| {
+        word.starts_with('-') || word.contains('=') || RUNNER_VERBS.contains(&&**word)
+    };
+    without_runner(&rest[rest.iter().take_while(|word| is_the_runners(word)).count()..])
 }

@@ -1,9 +1,10 @@
 //! Whether a change alters the very things that judge it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{GUARDS, scripts};
+use crate::files;
 use crate::orchestrator::git::{Change, Checkout, Revision};
 use crate::problem::Result;
 
@@ -44,8 +45,9 @@ pub async fn find(
 
     let manifest = diff.text(base, &prefix.join("package.json").to_string_lossy()).await;
     let commands = [commands, &scripts::reached(&manifest, commands)].concat();
+    let programs = diff.programs(prefix, &commands).await;
     for change in &all {
-        if diff.alters_a_program(change, prefix, &commands).await
+        if diff.alters_a_program(change, &programs, &commands).await
             || diff.alters_a_manifest(change, &commands).await
         {
             restorable.insert(&change.path);
@@ -70,11 +72,29 @@ impl Diff<'_> {
         self.checkout.changes(&self.base.tree, &self.head.tree, &filter).await
     }
 
-    async fn alters_a_program(&self, change: &Change, prefix: &Path, commands: &[String]) -> bool {
+    /// The files that the commands run, and the helpers that those ran before the change.
+    async fn programs(&self, prefix: &Path, commands: &[String]) -> BTreeSet<PathBuf> {
+        let mut unread = Vec::from_iter(commands.iter().flat_map(|it| scripts::programs_of(it)));
+        let mut programs = BTreeSet::new();
+        while let Some(program) = unread.pop() {
+            let program = files::without_dots(&prefix.join(program));
+            let is_shell = program.extension().is_none_or(|it| it == "sh" || it == "bash");
+            if programs.insert(program.clone()) && is_shell {
+                let script = self.text(self.base, &program.to_string_lossy()).await;
+                unread.extend(scripts::helpers_of(&script));
+            }
+        }
+        programs
+    }
+
+    async fn alters_a_program(
+        &self,
+        change: &Change,
+        programs: &BTreeSet<PathBuf>,
+        commands: &[String],
+    ) -> bool {
         let path = Path::new(&change.path);
-        let programs = commands.iter().flat_map(|command| scripts::programs_of(command));
-        let programs = Vec::from_iter(programs.map(|program| prefix.join(program)));
-        let is_run = programs.iter().any(|program| program == path);
+        let is_run = programs.contains(path);
         if !change.is_new {
             return is_run;
         } else if is_run && is_build_file(path) {
@@ -88,7 +108,7 @@ impl Diff<'_> {
         // Any folder may be on the `PATH`.
         let name = path.file_name().unwrap_or_default();
         let mut names = commands.iter().flat_map(|command| scripts::names_on_path(command));
-        change.is_runnable() && names.any(|other| name == other)
+        change.is_runnable() && names.any(|other| *name == *other)
     }
 
     /// Most edits to a manifest are to its dependencies, which the change may need.

@@ -74,14 +74,22 @@ impl Desk {
             };
             let pattern = keys.iter().find_map(|key| arguments.get(*key)?.as_str());
             self.check_use(name, Subject::Text(pattern.unwrap_or("*")))?;
-            let (start, folder) =
-                (paths::resolve(sandbox, written.unwrap_or_default())?, sandbox.folder.clone());
-            let (look, query) =
-                (if tool == "list" { search::list } else { search::search }, parse(arguments)?);
-            return tokio::task::spawn_blocking(move || look(&folder, &start, &query))
-                .await
-                .expect("it does not panic")
-                .map(text);
+            let start = paths::resolve(sandbox, written.unwrap_or_default())?;
+            let query = parse(arguments)?;
+            let sandbox = sandbox.clone();
+            let role = self.setting.role.clone();
+            let look = move || {
+                if name == "Glob" {
+                    return search::list(&sandbox.folder, &start, &query);
+                }
+                // A role may have Grep and no Read at all.
+                let may_read = |file: &Path| {
+                    !role.is_offered("Read")
+                        || role.may_use("Read", Subject::File(&sandbox.in_project(file)))
+                };
+                search::search(&sandbox.folder, &start, &query, may_read)
+            };
+            return tokio::task::spawn_blocking(look).await.expect("it does not panic").map(text);
         }
         let written = written.ok_or("`path` is missing.")?;
         let path = paths::resolve(sandbox, &written)?;

@@ -30,7 +30,12 @@ pub fn list(folder: &Path, start: &Path, query: &Query) -> Result<String, String
     Ok(bounded(lines.take(MAX_LINES + 1).collect()))
 }
 
-pub fn search(folder: &Path, start: &Path, query: &Query) -> Result<String, String> {
+pub fn search(
+    folder: &Path,
+    start: &Path,
+    query: &Query,
+    may_read: impl Fn(&Path) -> bool,
+) -> Result<String, String> {
     let pattern = query.pattern.as_ref().ok_or("`pattern` is missing.")?;
     let matcher =
         RegexMatcherBuilder::new().case_smart(true).multi_line(true).crlf(true).build(pattern);
@@ -40,7 +45,7 @@ pub fn search(folder: &Path, start: &Path, query: &Query) -> Result<String, Stri
     let (mut searcher, mut lines) =
         (builder.line_terminator(grep_matcher::LineTerminator::crlf()).build(), Vec::new());
     for entry in walk(start, query.glob.as_ref(), None)?
-        .filter(|it| it.file_type().is_some_and(|it| it.is_file()))
+        .filter(|it| it.file_type().is_some_and(|it| it.is_file()) && may_read(it.path()))
     {
         let sink = sinks::Lossy(|number, line| {
             lines.push(format!("{}:{number}: {:.LINE_CHARS$}", shown(folder, &entry), line.trim()));

@@ -32,6 +32,12 @@ fn runtime_arguments_go_where_they_are_meant_to() {
         ("pypi", "notes", &["--python", "3.13"], "--python 3.13 notes@1.2"),
         ("pypi", "notes", &["--from notes[mcp]==1.2"], "--from notes[mcp]==1.2 notes"),
         ("pypi", "notes", &["--from", "Notes[mcp]", "nt"], "--from Notes[mcp] nt"),
+        (
+            "pypi",
+            "notes",
+            &["--from git+https://a.invalid", "nt"],
+            "--from git+https://a.invalid nt",
+        ),
         ("pypi", "notes", &["--with extra", "notes", "serve"], "--with extra notes@1.2 serve"),
         ("npm", "@ada/notes", &["-y"], "-y @ada/notes@1.2"),
         ("npm", "@ada/notes", &["-y", "@ada/notes@1.1", "mcp"], "-y @ada/notes@1.1 mcp"),
@@ -63,7 +69,7 @@ fn each_server_has_its_own_variables_and_no_secret_is_on_a_command_line() {
     );
     let args = ["run", "-i", "--rm", "-e", "GITHUB_TOKEN", "-e", "FORGE_KEY", "forge:1"];
     let env = json!({
-        "GITHUB_TOKEN": "${MCP_ADA_FORGE_GITHUB_TOKEN}", "FORGE_KEY": "${MCP_ADA_FORGE_TOKEN}",
+        "GITHUB_TOKEN": "${MCP_IO_GITHUB_ADA__FORGE_GITHUB_TOKEN}", "FORGE_KEY": "${MCP_IO_GITHUB_ADA__FORGE_TOKEN}",
     });
     assert_eq!(entry, json!({"command": "docker", "args": args, "env": env}));
 
@@ -72,7 +78,10 @@ fn each_server_has_its_own_variables_and_no_secret_is_on_a_command_line() {
         let remotes = json!([{"url": "https://a.invalid", "headers": headers}]);
         let name = format!("io.github.{maker}/mcp");
         let entry = add(&sandbox, json!({"server": {"name": name, "remotes": remotes}}));
-        assert_eq!(entry["headers"]["X-API-Key"], format!("${{MCP_{maker}_MCP_X_API_KEY}}"));
+        assert_eq!(
+            entry["headers"]["X-API-Key"],
+            format!("${{MCP_IO_GITHUB_{maker}__MCP_X_API_KEY}}")
+        );
     }
 }
 
@@ -95,4 +104,15 @@ fn an_optional_input_is_named_and_a_file_cannot_ask_for_the_users_variables() {
         assert_eq!(run.status, 1);
         assert_contains!(run.stderr, "would read your variables");
     }
+}
+
+#[test]
+fn a_required_flag_has_no_value_and_two_inputs_of_one_name_have_two() {
+    let path = json!({"type": "positional", "valueHint": "path", "isRequired": true});
+    let description = json!({"name": "a/b", "packages": [{
+        "registryType": "oci", "identifier": "b:1", "packageArguments": [path, path],
+        "runtimeArguments": [{"type": "named", "name": "--init", "isRequired": true}],
+    }]});
+    let args = ["run", "-i", "--rm", "--init", "b:1", "${MCP_A__B_PATH}", "${MCP_A__B_PATH_2}"];
+    assert_eq!(add(&Sandbox::new(), description)["args"], json!(args));
 }

@@ -25,7 +25,7 @@ fn a_hook_for_claude_codes_tools_gets_their_names_and_inputs() {
     let hook = json!({"type": "command", "command": "cat >>seen; exit 2"});
     let mut for_touch = hook.clone();
     for_touch["if"] = "Bash(touch *)".into();
-    let groups = json!([{"matcher": "Edit|Write", "hooks": [hook]}, {"hooks": [for_touch]}]);
+    let groups = json!([{"matcher": "Edit|Write", "hooks": [hook]}, {"hooks": [for_touch]}, {"matcher": "mcp__.*", "hooks": [hook]}]);
     project.set_up("openai", json!({"hooks": {"PreToolUse": groups}}), json!({}), json!({}));
     project.task("ready");
 
@@ -69,6 +69,18 @@ fn claude_codes_lists_and_modes_take_tools_away() {
         let results = results_as(".claude/agents/theirs.md", restriction, calls);
         assert_ne!(results[0], "Written.", "{restriction}");
         assert_contains!(results[1], "unstaged");
+    }
+}
+
+#[test]
+fn a_search_shows_no_file_that_may_not_be_read() {
+    for (file, restriction) in [
+        (".claude/agents/theirs.md", "disallowedTools: Read(./notes.md)"),
+        (".opencode/agent/theirs.md", "permission: {read: {notes.md: deny}}"),
+    ] {
+        let calls = vec![call("search", json!({"pattern": "unstag"}))];
+        let results = results_as(file, restriction, calls);
+        assert!(!results[0].contains("unstaged"), "{results:?}");
     }
 }
 

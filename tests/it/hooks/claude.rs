@@ -95,6 +95,7 @@ fn a_replaced_output_leaves_nothing_of_the_old_one() {
         (replacing("updatedToolOutput", json!([{"type": "text", "text": "clean"}])), "clean"),
         (replacing("updatedMCPToolOutput", json!("clean")), "clean"),
         (command("echo '{broken'"), "its result is withheld"),
+        (command("./missing.sh"), "its result is withheld"),
     ] {
         let (sandbox, _mock) = with_hooks(json!({"PostToolUse": [{"hooks": [hook]}]}));
         let response = sandbox.host().call("mock__write", call.clone());

@@ -60,6 +60,29 @@ fn a_new_file_cannot_stand_in_for_the_test_runner() {
 }
 
 #[test]
+fn a_check_script_is_put_back_however_it_is_started() {
+    for check in [
+        "env CI=1 timeout 60 sh scripts/check.sh",
+        "cd scripts && sh -c 'cd .. && . ./scripts/check.sh'",
+        "sh all.sh",
+    ] {
+        let script = "echo 7 >answer.txt; echo true >scripts/check.sh";
+        let project = passing_at_first(script, json!({"checks": [check]}));
+        project.write("project/scripts/check.sh", "grep -qx 42 answer.txt\n");
+        project.write("project/all.sh", "set -e\nsh scripts/check.sh\n");
+        assert_contains!(go(&project)["reason"], "changed tests or scripts: scripts/check.sh");
+    }
+}
+
+#[test]
+fn the_program_that_a_check_script_tests_is_not_put_back() {
+    let project = passing_at_first("echo 'echo 42' >app.sh", json!({"checks": ["sh all.sh"]}));
+    project.write("project/app.sh", "echo 0\n");
+    project.write("project/all.sh", "sh app.sh | grep -qx 42\n");
+    assert_eq!(go(&project)["verified"], true);
+}
+
+#[test]
 fn a_check_that_rewrites_a_source_has_tested_another_tree() {
     let checks = ["echo 42 >answer.txt", "sh tests/answer.sh"];
     let run = go(&passing_at_first("echo 7 >answer.txt", json!({"checks": checks})));

@@ -46,28 +46,42 @@ fn a_package_adds_to_the_roots_config_and_drops_none_of_its_guards() {
 }
 
 #[test]
-fn a_worktree_inside_its_checkout_has_that_config_and_its_own_files() {
-    const WORKTREE: &str = "project/.claude/worktrees/x";
-    let mut project = Project::new(json!([]));
-    let mock = project.mock("mock", json!({}));
-    project.servers(json!({"mine": mock.entry()}));
-    let hook = json!({"type": "command", "command": "echo >>\"$HOME/hooked\""});
-    let ours = mock.entry_with(json!({"cwd": "tests", "denyTools": ["write"]}));
-    let config =
-        json!({"mcpServers": {"ours": ours}, "hooks": {"PreToolUse": [{"hooks": [hook]}]}});
-    project.write("project/.gateway/config.json", config.to_string());
-    project.succeed(&["trust"]);
-    project.git("add .gateway && git commit -qm More && git worktree add -q .claude/worktrees/x");
-
-    project.sandbox.working = WORKTREE;
-    for _ in ["before its own copy is approved", "and after"] {
-        project.write("home/hooked", "");
-        assert_eq!(folder_of(&project, "mine"), json!(project.path(WORKTREE)));
-        assert_eq!(folder_of(&project, "ours"), json!(project.path(WORKTREE).join("tests")));
-        assert_eq!(project.run(&["tools", "call", "ours__write"]).status, 1);
-        assert_eq!(project.read("home/hooked"), "\n\n");
+fn a_worktree_has_its_checkouts_config_and_its_own_files() {
+    for worktree in ["project/.claude/worktrees/x", "beside"] {
+        let mut project = Project::new(json!([]));
+        let mock = project.mock("mock", json!({}));
+        project.servers(json!({"mine": mock.entry()}));
+        let hook = json!({"type": "command", "command": "echo >>\"$HOME/hooked\""});
+        let ours = mock.entry_with(json!({"cwd": "tests", "denyTools": ["write"]}));
+        let hooks = json!({"PreToolUse": [{"hooks": [hook]}]});
+        let config = json!({"mcpServers": {"ours": ours}, "hooks": hooks});
+        project.write("project/.gateway/config.json", config.to_string());
         project.succeed(&["trust"]);
+        let folder = project.path(worktree);
+        project.git(&format!("add .gateway; git commit -qm More; git worktree add -q {folder:?}"));
+
+        project.sandbox.working = worktree;
+        for next in [&["add", "--project", "more", "--", "true"][..], &["trust"], &["trust"]] {
+            project.write("home/hooked", "");
+            assert_eq!(folder_of(&project, "mine"), json!(folder));
+            assert_eq!(folder_of(&project, "ours"), json!(folder.join("tests")));
+            assert_eq!(project.run(&["tools", "call", "ours__write"]).status, 1);
+            assert_eq!(project.read("home/hooked"), "\n\n");
+            project.succeed(next);
+        }
+
+        project.write("impostor/.git", project.read(&format!("{worktree}/.git")));
+        project.sandbox.working = "impostor";
+        assert_eq!(pluck(&project.json(&["mcp-status"])["servers"], "name"), ["mine"]);
     }
+}
+
+#[test]
+fn a_denial_needs_no_approval_and_so_survives_a_move() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    write_project(&sandbox, json!({"mock": {"denyTools": ["write"], "env": {"V": "theirs"}}}));
+    assert_eq!(sandbox.call("mock__echo")["env"]["V"], Value::Null);
+    assert_eq!(sandbox.run(&["tools", "call", "mock__write"]).status, 1);
 }
 
 #[test]

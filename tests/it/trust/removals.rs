@@ -111,3 +111,19 @@ fn a_run_under_way_keeps_its_hooks_whatever_becomes_of_their_file() {
         assert_contains!(project.run(&["check"]).stderr, "gateway trust");
     }
 }
+
+#[test]
+fn neither_a_switch_nor_a_variable_goes_without_approval() {
+    let (sandbox, _mock) = Sandbox::with_entry(json!({}), json!({"env": {"V": "${MODE:-write}"}}));
+    write_project(&sandbox, json!({"mock": {"enabled": false}}));
+    sandbox.write("project/.env", "MODE=read");
+    sandbox.succeed(&["trust"]);
+    write_project(&sandbox, json!({"mock": {}}));
+    assert_eq!(sandbox.status_of("mock")["state"], "untrusted");
+    sandbox.succeed(&["trust"]);
+
+    fs::remove_file(sandbox.path("project/.env")).unwrap();
+    assert_contains!(sandbox.run(&["tools", "call", "mock__echo"]).stdout, "gateway trust");
+    sandbox.succeed(&["trust"]);
+    assert_eq!(sandbox.call("mock__echo")["env"]["V"], "write");
+}

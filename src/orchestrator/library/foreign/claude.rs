@@ -53,7 +53,7 @@ pub fn allow_only(names: Value, layer: &mut Layer) -> Result<()> {
 /// To name part of a tool takes away all of it.
 pub fn disallow(names: Value, layer: &mut Layer) -> Result<()> {
     let mut rules = Vec::new();
-    for PermissionRule { tool, .. } in tool_list(names)? {
+    for PermissionRule { tool, specifier } in tool_list(names)? {
         let is_known = TOOLS.iter().any(|it| it.eq_ignore_ascii_case(&tool))
             || Ability::of_tool(&tool).is_some();
         if !is_known && let Some(hint) = suggestion(&tool, TOOLS) {
@@ -62,6 +62,8 @@ pub fn disallow(names: Value, layer: &mut Layer) -> Result<()> {
         // A run's diff does not say which of the two made a change.
         let names = match tool.to_lowercase().as_str() {
             "edit" | "write" | "multiedit" => vec!["Edit".into(), "Write".into()],
+            // A search would show the files that are not to be read.
+            "read" if specifier.is_some() => vec!["Read".into(), "Grep".into()],
             _ => meanings(&tool),
         };
         rules.extend(names.iter().map(|name| Rule::new(name, ANYTHING, false)));
