@@ -96,6 +96,8 @@ fn edit<'a>(
             }
         } else {
             let new_level = if outer.is_some() { Level::Local } else { usual_level };
+            // An entry that awaits approval, such as a worktree's copy, has no say yet.
+            holders.retain(|(level, _)| outer.is_none() || editor.is_approved(*level, name));
             let level = holders.first().map_or(new_level, |(level, _)| *level);
             editor.switch(level, name, action == Action::Enable)?;
             changed.push((name, level));

@@ -28,6 +28,12 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         context.output.show(&json!({"revoked": project}), |_| {
             format!("{} is no longer trusted.", paint(BOLD, &project))
         });
+        for file in context.load_config().iter().flat_map(|config| &config.files) {
+            if !file.approved.is_empty() {
+                let path = output::inert(&file.path.to_string_lossy());
+                output::note(format!("{path} still applies here. Revoke it in its own folder."));
+            }
+        }
         return Ok(Verdict::Success);
     }
     let config = context.load_config()?;

@@ -233,7 +233,7 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    fn is_approved(&self, level: Level, name: &str) -> bool {
+    pub fn is_approved(&self, level: Level, name: &str) -> bool {
         self.config.has_approved(&level.file(&self.config.locations), name)
     }
 

@@ -162,20 +162,20 @@ fn tiers(working: &Path, worktree: Option<&Path>, user_config: &Path) -> Vec<Tie
         let definitions = Kind::ALL.map(|kind| own.join(kind.folder()));
         let has_config = own.is_dir()
             && Locations::project_files(folder).iter().chain(&definitions).any(|it| it.exists());
-        if own != user_config {
+        if own != user_config && tiers.iter().all(|tier: &Tier| tier.folder != folder) {
             tiers.push(Tier { folder: folder.into(), base: base.into(), has_config });
         }
     };
     for folder in working.ancestors() {
-        match &linked {
-            // The worktree is inside it, and its root's tier has it already.
-            Some((_, main)) if folder == main => {}
-            Some((root, main)) if let Ok(inner) = folder.strip_prefix(root) => {
-                add(folder, folder);
-                add(&main.join(inner).components().collect::<PathBuf>(), folder);
-            }
-            _ => add(folder, folder),
+        add(folder, folder);
+        if let Some((root, main)) = &linked
+            && let Ok(inner) = folder.strip_prefix(root)
+        {
+            add(&main.join(inner).components().collect::<PathBuf>(), folder);
         }
+    }
+    for folder in linked.iter().flat_map(|(_, main)| main.ancestors()) {
+        add(folder, folder);
     }
     tiers.reverse();
     tiers

@@ -58,6 +58,7 @@ def test_it_builds_a_change_with_a_servers_help(world: World, provider: str) -> 
     assert (run["state"], run["verified"]) == ("applied", True), run
     assert (world.project / "slug.py").read_text() == MENDED
     assert all(it in transcript.read_text() for it in ["everything__get-sum", "is 42", "1 passed"])
+    world.gateway("memory", "consolidate")
     memory = world.project / ".agent-memory"
     assert "Slugs are in lower case" in (memory / "project_decisions.md").read_text()
 

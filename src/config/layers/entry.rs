@@ -67,6 +67,7 @@ pub fn overlay_fields(lower: &mut Map<String, Value>, upper: Map<String, Value>)
             (Some(Value::Array(below)), Value::Array(above)) if key == "denyTools" => {
                 below.extend(above)
             }
+            (Some(_), Value::Null) if key == "denyTools" => {}
             (_, value) => drop(lower.insert(key, value)),
         }
     }

@@ -13,12 +13,13 @@ use serde_json::{Map, Value};
 use super::{FileInForce, Layered, Layers, Role, Setting};
 use crate::config::definitions::{Definition, Kind};
 use crate::config::document::{Document, SERVERS_KEY, Written};
+use crate::config::edit::allowed_by_both;
 use crate::config::environment::read_env_file;
 use crate::config::expand::Variables;
 use crate::config::format::Settings;
 use crate::config::locations::{Locations, PROJECT_FOLDER, Tier};
 use crate::config::trust::{Claim, Trust};
-use crate::config::{BUILT_IN, ORCHESTRATOR};
+use crate::config::{BUILT_IN, ORCHESTRATOR, is_reserved};
 use crate::files;
 use crate::problem::{Problem, Result};
 
@@ -57,11 +58,13 @@ impl Layers {
                 base_of(&locations.user_config()),
             )?,
         }
-        for tier in tiers {
+        for twins in tiers.chunk_by(|one, other| one.base == other.base) {
             if locations.explicit.is_none() {
-                merger.add_project_files(tier)?;
+                merger.add_project_files(twins)?;
             }
-            merger.add_definitions(tier)?;
+            for tier in twins {
+                merger.add_definitions(tier)?;
+            }
         }
         // An entry that was removed has nothing to stop if no other file has its name.
         let Merger { mut layers, named, .. } = merger;
@@ -122,15 +125,29 @@ impl Merger {
         self.layers.files.push(file);
     }
 
-    fn add_project_files(&mut self, tier: &Tier) -> Result<()> {
-        let paths = Locations::project_files(&tier.folder);
-        for (path, role) in paths.iter().zip([Role::Project, Role::Local]) {
-            self.add_config(path, role, &tier.base)?;
+    /// `twins` are one folder, in the main checkout and in a worktree. The personal files of
+    /// both go over the shared files of both.
+    fn add_project_files(&mut self, twins: &[&Tier]) -> Result<()> {
+        for (position, role) in [Role::Project, Role::Local].into_iter().enumerate() {
+            for tier in twins {
+                self.add_config(
+                    &Locations::project_files(&tier.folder)[position],
+                    role,
+                    &tier.base,
+                )?;
+                if tier.folder != tier.base {
+                    self.close_folder();
+                }
+            }
         }
+        self.close_folder();
+        Ok(())
+    }
+
+    fn close_folder(&mut self) {
         for (name, entry) in std::mem::take(&mut self.current) {
             self.outer.entry(name).or_default().adjust(entry.lasting_part());
         }
-        Ok(())
     }
 
     /// The main checkout's settings stand in for a worktree's own only until those are approved,
@@ -261,13 +278,11 @@ impl Merger {
                 self.note(file, vec![SERVERS_KEY.into(), name.clone()], &entry.written.fields);
             }
             Standing::New if has_lower => {
-                // These can only take away, so a fresh clone or a moved folder keeps them.
+                let lower = self.layers.entries.get(&name).map(|it| &it.written.fields);
                 let Written { fields, mistake, .. } = &mut entry.written;
-                fields.retain(|key, value| {
-                    key == "denyTools" || (key == "readOnly" && *value == true)
-                });
+                *fields = restrictions(fields, lower);
                 *mistake = None;
-                if fields.is_empty() {
+                if fields.is_empty() || is_reserved(&name) {
                     return;
                 }
             }
@@ -342,6 +357,27 @@ enum Standing {
     /// Never approved, and so as good as absent.
     New,
     Edited,
+}
+
+/// The part of an entry that can only take away from the one below it. That needs no approval, so
+/// a fresh clone or a moved folder keeps it.
+fn restrictions(
+    fields: &Map<String, Value>,
+    lower: Option<&Map<String, Value>>,
+) -> Map<String, Value> {
+    let restriction = |(key, value): (&String, &Value)| {
+        let value = match (key.as_str(), value) {
+            ("denyTools", Value::Array(_))
+            | ("readOnly", Value::Bool(true))
+            | ("enabled", Value::Bool(false)) => value.clone(),
+            ("allowTools", Value::Array(_)) => {
+                allowed_by_both(lower.and_then(|it| it.get(key)), Some(value))?
+            }
+            _ => return None,
+        };
+        Some((key.clone(), value))
+    };
+    fields.iter().filter_map(restriction).collect()
 }
 
 fn base_of(file: &Path) -> &Path {

@@ -64,7 +64,7 @@ impl Inputs {
             if let Some(option) = option
                 && is_required(input)
                 && template_of(input).is_none()
-                && (is_flag || !takes_value(option))
+                && (is_flag || !(takes_value(option) || text(input, "valueHint").is_some()))
             {
                 arguments.push(vec![literal(option)]);
                 continue;

@@ -23,8 +23,11 @@ const RUNNERS: [&str; 10] =
 const RUNNER_VERBS: [&str; 2] = ["run", "exec"];
 /// A script also runs what it tests, which must not be put back. These words in a path tell its
 /// helpers from that.
-const HELPER_WORDS: [&str; 9] =
-    ["test", "check", "lint", "verif", "spec", "script", "tools/", "hack/", "ci"];
+const HELPER_WORDS: &str =
+    "test tests runtests check checks lint verify spec script scripts tools hack ci";
+/// The options of interpreters and runners whose next word is their value.
+const OPTIONS_WITH_VALUES: &str = "-o -eo -euo -euxo -W -X -r --require --import --with --extra \
+    --group --python -p --package --env-file";
 /// A longer file is no script that a person wrote.
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
@@ -90,7 +93,13 @@ fn programs_in(folder: &Path, command: &str) -> Vec<PathBuf> {
         let [first, operands @ ..] = without_runner(&words) else { continue };
         let name = syntax::program_name(first).trim_end_matches(|c: char| !c.is_alphabetic());
         let after = |option: &str| operands.iter().skip_while(|it| *it != option).nth(1);
-        let operand = operands.iter().find(|word| !word.starts_with('-'));
+        let (options, rest) = split_options(operands);
+        let operand = rest.first();
+        let has_option = |letter: char| {
+            options
+                .iter()
+                .any(|it| !it.starts_with("--") && it.starts_with('-') && it.ends_with(letter))
+        };
         let files = match name {
             "cd" => {
                 folder.extend(operand);
@@ -103,11 +112,17 @@ fn programs_in(folder: &Path, command: &str) -> Vec<PathBuf> {
                 names.iter().map(|name| inner.join(name)).collect()
             }
             "just" => ["justfile", "Justfile", ".justfile"].map(PathBuf::from).into(),
-            "python" if let Some(module) = after("-m") => {
+            "python"
+                if has_option('m')
+                    && let Some(module) = operand =>
+            {
                 let module = PathBuf::from(module.replace('.', "/"));
                 vec![module.with_extension("py"), module.join("__main__.py")]
             }
-            "sh" | "bash" if let Some(line) = after("-c") => {
+            "sh" | "bash"
+                if has_option('c')
+                    && let Some(line) = operand =>
+            {
                 programs.extend(programs_in(&folder, line));
                 continue;
             }
@@ -121,16 +136,23 @@ fn programs_in(folder: &Path, command: &str) -> Vec<PathBuf> {
     programs
 }
 
-/// The helpers that a shell script or a Makefile goes on to run.
-pub fn helpers_of(script: &str) -> Vec<PathBuf> {
+/// The helpers that a shell script or a Makefile in `folder` may go on to run.
+pub fn helpers_of(script: &str, folder: &Path) -> Vec<PathBuf> {
     // Line by line, since a Makefile is no shell script and a long script is seldom plain.
     let lines = script.lines().map(|line| line.trim_start_matches(['\t', ' ', '@', '-']));
-    let is_helper = |path: &PathBuf| {
-        let path = path.to_string_lossy().to_lowercase().replace('\\', "/");
-        let mut parts = path.split_inclusive(['/', '_', '-', '.']);
-        parts.any(|part| HELPER_WORDS.iter().any(|word| part.starts_with(word)))
-    };
-    lines.flat_map(programs_of).filter(is_helper).collect()
+    let mut helpers = Vec::new();
+    for written in lines.flat_map(programs_of) {
+        // Such as `$(dirname "$0")/helper.sh` and `$ROOT/scripts/helper.sh`.
+        let known: PathBuf =
+            written.iter().filter(|it| !it.to_string_lossy().contains('$')).collect();
+        helpers.extend([files::without_dots(&folder.join(&known)), known]);
+    }
+    helpers.retain(|path| {
+        let path = path.to_string_lossy().to_lowercase();
+        let mut words = path.split(|c: char| !c.is_alphabetic());
+        words.any(|word| HELPER_WORDS.split(' ').any(|it| it == word))
+    });
+    helpers
 }
 
 /// The names that a command has the shell look for on the `PATH`.
@@ -150,13 +172,45 @@ fn simple_commands(command: &str) -> Vec<Vec<String>> {
     }
 }
 
-fn without_runner(words: &[String]) -> &[String] {
-    let [first, rest @ ..] = words else { return words };
-    if !RUNNERS.contains(&first.as_str()) {
-        return words;
+fn without_runner(mut words: &[String]) -> &[String] {
+    while let [first, rest @ ..] = words
+        && (RUNNERS.contains(&&**first) || RUNNER_VERBS.contains(&&**first) || first.contains('='))
+    {
+        words = split_options(rest).1;
     }
-    let is_the_runners = |word: &String| {
-        word.starts_with('-') || word.contains('=') || RUNNER_VERBS.contains(&&**word)
-    };
-    without_runner(&rest[rest.iter().take_while(|word| is_the_runners(word)).count()..])
+    words
+}
+
+/// The options with their values, and the words from the first operand on.
+fn split_options(words: &[String]) -> (&[String], &[String]) {
+    let mut count = 0;
+    while let Some(option) = words.get(count).filter(|word| word.starts_with('-')) {
+        count += if OPTIONS_WITH_VALUES.split(' ').any(|it| it == option) { 2 } else { 1 };
+    }
+    words.split_at(count.min(words.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_script_is_found_behind_any_options_and_runners() {
+        for command in [
+            "python3.13 -W error ci/a.py -m fast",
+            "python -m ci.a",
+            "bash -euo pipefail ci/a.py -c other",
+            "uv run --with extra python ci/a.py",
+            "npx cross-env A=1 tsx ci/a.py",
+            "cd ci && sh -ec 'python a.py'",
+        ] {
+            assert_eq!(programs_of(command)[0], Path::new("ci/a.py"), "{command}");
+        }
+    }
+
+    #[test]
+    fn a_helper_is_told_from_what_is_tested_by_whole_words() {
+        let script = "python cipher.py\npython checkout.py\n\"$(dirname \"$0\")/check.sh\"";
+        assert_eq!(helpers_of(script, "bin".as_ref()), ["bin/check.sh", "check.sh"].map(Path::new));
+    }
 }

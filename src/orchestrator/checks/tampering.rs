@@ -77,11 +77,12 @@ impl Diff<'_> {
         let mut unread = Vec::from_iter(commands.iter().flat_map(|it| scripts::programs_of(it)));
         let mut programs = BTreeSet::new();
         while let Some(program) = unread.pop() {
+            let folder = program.parent().unwrap_or(&program).to_owned();
             let program = files::without_dots(&prefix.join(program));
             let is_shell = program.extension().is_none_or(|it| it == "sh" || it == "bash");
             if programs.insert(program.clone()) && is_shell {
                 let script = self.text(self.base, &program.to_string_lossy()).await;
-                unread.extend(scripts::helpers_of(&script));
+                unread.extend(scripts::helpers_of(&script, &folder));
             }
         }
         programs

@@ -82,6 +82,36 @@ fn a_denial_needs_no_approval_and_so_survives_a_move() {
     write_project(&sandbox, json!({"mock": {"denyTools": ["write"], "env": {"V": "theirs"}}}));
     assert_eq!(sandbox.call("mock__echo")["env"]["V"], Value::Null);
     assert_eq!(sandbox.run(&["tools", "call", "mock__write"]).status, 1);
+    write_project(&sandbox, json!({"mock": {"enabled": false}}));
+    assert_eq!(sandbox.status_of("mock")["state"], "disabled");
+}
+
+#[test]
+fn a_clone_cannot_lift_a_guard_of_the_users() {
+    for guard in [json!({"denyTools": ["write"]}), json!({"allowTools": ["echo"]})] {
+        let (sandbox, _mock) = Sandbox::with_entry(json!({}), guard);
+        for list in [Value::Null, json!([]), json!(["*"])] {
+            for key in ["denyTools", "allowTools"] {
+                write_project(&sandbox, json!({"mock": {key: list}}));
+                assert_eq!(sandbox.run(&["tools", "call", "mock__write"]).status, 1);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_switch_holds_in_a_worktree_before_and_after_its_own_config_is_approved() {
+    let mut project = Project::new(json!([]));
+    for name in ["here", "there"] {
+        project.succeed(&["add", "--project", name, "--", "true"]);
+    }
+    project.succeed(&["disable", "--local", "there"]);
+    project.git("add .gateway; git commit -qm More; git worktree add -q ../beside");
+    project.sandbox.working = "beside";
+    for command in [&["disable", "here"][..], &["trust"]] {
+        project.succeed(command);
+        assert_eq!(pluck(&project.json(&["mcp-status"])["servers"], "state"), ["disabled"; 2]);
+    }
 }
 
 #[test]
