@@ -29,14 +29,9 @@ def test_an_editable_install(world: World, level: str) -> None:
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_an_npm_workspace(world: World, level: str) -> None:
-    world.commit(
-        {
-            "package.json": '{"workspaces": ["packages/*"]}',
-            "packages/calc/package.json": '{"name": "@ours/calc", "version": "1.0.0"}',
-            "packages/calc/index.js": "",
-            ".gitignore": "node_modules\npackage-lock.json\n",
-        }
-    )
+    write(world.project / "package.json", {"workspaces": ["packages/*"]})
+    write(world.project / "packages/calc/package.json", {"name": "@ours/calc", "version": "1.0.0"})
     world.run("npm", "install", "--offline", "--no-audit")
+    world.commit({"packages/calc/index.js": "", ".gitignore": "node_modules\n"})
     check = "node -e 'require(\"@ours/calc\")'"
     assert_judges_the_copy(world, level, check, "packages/calc/index.js")

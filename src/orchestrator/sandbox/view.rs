@@ -84,13 +84,20 @@ impl Sandbox {
     }
 
     fn can_hide(&self, originals: &Originals) -> bool {
-        match self.level {
+        let is_unshared = || originals.roots.iter().all(|root| !originals.is_shared(root));
+        match &self.level {
             Level::Bubblewrap(_) => true,
             // Beside a hidden folder it can allow only files that exist already, so what a check
             // wrote there would be hidden too.
-            Level::Landlock => originals.roots.iter().all(|root| !originals.is_shared(root)),
-            // A container's arguments may mount anything.
-            Level::Container { .. } | Level::None => false,
+            Level::Landlock => is_unshared(),
+            // It has only what is mounted, but its arguments may mount anything.
+            Level::Container { args, .. } => {
+                let mounts = |arg: &String| {
+                    ["-v", "--volume", "--mount"].iter().any(|option| arg.starts_with(option))
+                };
+                is_unshared() && !args.iter().any(mounts)
+            }
+            Level::None => false,
         }
     }
 
