@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use gateway_base::file_edit::{self, Syntax};
+use gateway_base::problem::{Cause, Problem, Result, suggestion};
+use gateway_config::data::SERVERS;
+use gateway_config::{Config, ConfigEditor, Locations};
+use gateway_hosts::HostFile;
+use gateway_hosts::import::Plan;
 use serde_json::{Map, Value, json};
 
 use super::output::{self, BOLD, DIM, GOOD, HINT, paint};
 use super::{Context, Edited, LevelChoice, Verdict};
-use crate::config::{self, Config, ConfigEditor, Locations};
-use crate::data::SERVERS;
-use crate::editor::{self, Syntax};
-use crate::hosts::HostFile;
-use crate::hosts::import::Plan;
-use crate::problem::{Cause, Problem, Result, suggestion};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -130,7 +130,7 @@ fn add(
         Added { file: level.file(&config.locations), entries: Map::new(), notes: Vec::new() };
     for (name, mut entry) in entries {
         let old = existing.get(&name);
-        if config::is_reserved(&name) || (old.is_some() && !args.force) {
+        if gateway_config::is_reserved(&name) || (old.is_some() && !args.force) {
             return Err(Problem::invalid(
                 format!("the name `{name}` is taken"),
                 "Choose another with --name, or replace it with --force.",
@@ -208,7 +208,7 @@ fn entries(args: &Args, locations: &Locations) -> Result<Vec<(String, Entry)>> {
         _ if what.starts_with(['{', '"']) => ("snippet".as_ref(), snippet(what)?),
         _ => (
             Path::new(what),
-            editor::read(what.as_ref())?.ok_or_else(|| {
+            file_edit::read(what.as_ref())?.ok_or_else(|| {
                 let hint = suggestion(what, SERVERS.keys().copied())
                     .unwrap_or_else(|| "`gateway add` lists the registry.".into());
                 Problem::invalid(
@@ -259,7 +259,7 @@ fn snippet(text: &str) -> Result<Value> {
 
 /// `npx -y @scope/server-notes@1.2` is called `notes`.
 fn name_for_command(words: &[String]) -> String {
-    let word = &words[config::position_of_program(words)];
+    let word = &words[gateway_config::position_of_program(words)];
     let parts = word.rsplit(['/', '\\']).map(|part| {
         part.trim_start_matches('@').split(['@', '=', ':', '.']).next().unwrap_or_default()
     });

@@ -2,12 +2,13 @@
 
 use std::io::IsTerminal;
 
+use gateway_agent::acp::server::{self, Opening};
+use gateway_agent::{Agent, Model};
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::{BUILT_IN, Config, KEY_VARIABLE, Overrides, PROVIDER_VARIABLE, Secret};
+use gateway_runs::Workplace;
+
 use super::{Context, Verdict, output};
-use crate::acp::server::{self, Opening};
-use crate::agent::{Agent, Model};
-use crate::config::{BUILT_IN, Config, KEY_VARIABLE, Overrides, PROVIDER_VARIABLE, Secret};
-use crate::orchestrator::Workplace;
-use crate::problem::{Cause, Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use gateway_base::problem::{Problem, Result};
+use gateway_mcp::protocol::Abilities;
+use gateway_relay::router::Gateway;
+use gateway_relay::upstream::{Change, Server};
 use serde_json::json;
 use similar::TextDiff;
 
 use super::output::{BAD, BOLD, DIM, GOOD, paint};
 use super::{Context, Verdict};
-use crate::problem::{Problem, Result};
-use crate::protocol::Abilities;
-use crate::router::Gateway;
-use crate::upstream::{Change, Server};
 
 type Changes = Vec<(Arc<Server>, Vec<Change>)>;
 

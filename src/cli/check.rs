@@ -3,17 +3,17 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use gateway_base::problem::{Problem, Result};
+use gateway_base::{platform, shell};
+use gateway_config::search_path;
+use gateway_runs::checks::{self, Pipeline, Stage, precommit};
+use gateway_runs::git::Checkout;
 use serde::Serialize;
 use serde_json::json;
 
 use super::interrupt::interruptible;
 use super::output::{self, BAD, DIM, GOOD, Progress, paint};
 use super::{Context, Verdict};
-use crate::config::search_path;
-use crate::orchestrator::checks::{self, Pipeline, Stage, precommit};
-use crate::orchestrator::git::Checkout;
-use crate::problem::{Problem, Result};
-use crate::{platform, shell};
 
 const LEAST_FREE_BYTES: u64 = 500_000_000;
 

@@ -1,10 +1,11 @@
 //! `gateway config`
 
+use gateway_base::problem::Result;
+use gateway_config::format::Settings;
+use gateway_config::{Config, Level, Locations};
+
 use super::output::{self, BOLD, DIM, paint};
 use super::{Context, Verdict};
-use crate::config::format::Settings;
-use crate::config::{Config, Level, Locations};
-use crate::problem::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,9 +40,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             let path = Level::Local.file(&config.locations).to_string_lossy().into_owned();
             context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
         }
-        Command::Containerfile => {
-            output::print_verbatim(crate::orchestrator::sandbox::CONTAINERFILE)
-        }
+        Command::Containerfile => output::print_verbatim(gateway_launchers::CONTAINERFILE),
         Command::Schema => {
             let schema = schemars::schema_for!(Settings);
             output::print_verbatim(&format!("{:#}", schema.to_value()));

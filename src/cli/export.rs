@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use gateway_base::file_edit::Editor;
+use gateway_base::problem::{Problem, Result};
+use gateway_config::{Config, Level};
+use gateway_hosts::{ENTRY_NAME, HostFile, Mount};
 use serde_json::json;
 
 use super::output::{self, BOLD, DIM, GOOD, paint};
 use super::{Context, Verdict};
-use crate::config::{Config, Level};
-use crate::editor::Editor;
-use crate::hosts::{self, ENTRY_NAME, HostFile, Mount};
-use crate::problem::{Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -113,7 +113,7 @@ fn write_servers(
     args: &Args,
 ) -> Result<Vec<String>> {
     for server in config.enabled_servers() {
-        let entry = hosts::export_server(file.host, server, &config.locations)
+        let entry = gateway_hosts::export_server(file.host, server, &config.locations)
             .map_err(|it| it.within(&server.name))?;
         let keys = file.keys_of(editor.value(), &server.name);
         if !args.force && editor.get(&keys).is_some_and(|old| *old != entry) {

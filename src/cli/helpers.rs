@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::PathBuf;
 
+use gateway_base::platform;
+use gateway_base::problem::{Problem, Result};
+use gateway_relay::{embedding, hooks, script, upstream};
+use gateway_runs::sandbox::CONFINE_COMMAND;
+
 use super::{Context, output};
-use crate::orchestrator::sandbox::CONFINE_COMMAND;
-use crate::problem::{Problem, Result};
-use crate::{embedding, hooks, orchestrator, platform, script, upstream};
 
 #[derive(clap::Subcommand)]
 pub enum Helper {
@@ -26,9 +28,9 @@ pub enum Helper {
         files: embedding::ModelFiles,
         store: PathBuf,
     },
-    #[command(name = orchestrator::HELPER_COMMAND, hide = true)]
+    #[command(name = gateway_runs::HELPER_COMMAND, hide = true)]
     Run { id: String },
-    #[command(name = orchestrator::LINK_COMMAND, hide = true)]
+    #[command(name = gateway_runs::LINK_COMMAND, hide = true)]
     Link { socket: PathBuf },
     #[command(name = hooks::JUDGE_COMMAND, hide = true)]
     Judge {
@@ -65,12 +67,12 @@ pub async fn run(context: &Context, helper: Helper) -> Result<()> {
                 output::print_verbatim("");
                 read_input();
             };
-            orchestrator::run_helper(&id, wait_for_start).await?;
+            gateway_runs::run_helper(&id, wait_for_start).await?;
         }
-        Helper::Link { socket } => orchestrator::link(&socket).await?,
+        Helper::Link { socket } => gateway_runs::link(&socket).await?,
         Helper::Judge { folder, role } => {
             let verdict =
-                orchestrator::judge(&context.overrides, &folder, &role, &read_input()).await?;
+                gateway_runs::judge(&context.overrides, &folder, &role, &read_input()).await?;
             output::print_verbatim(&verdict.to_string());
         }
         Helper::Confine { writable, unreadable, readable, command: words } => {

@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
+use gateway_base::file_edit;
+use gateway_base::problem::{Problem, Result};
+use gateway_config::{Config, ConfigEditor, Locations};
+use gateway_hosts::import::{Imported, Plan, Skipped, discover, stage};
+use gateway_hosts::{HostFile, HostFormat};
 use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, LevelChoice, Verdict};
-use crate::config::{Config, ConfigEditor, Locations};
-use crate::editor;
-use crate::hosts::import::{Imported, Plan, Skipped, discover, stage};
-use crate::hosts::{HostFile, HostFormat};
-use crate::problem::{Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +52,7 @@ fn import(args: &Args, config: &Config, editor: &mut ConfigEditor) -> Result<Pla
     let locations = &config.locations;
     let mut plan = match &args.file {
         Some(path) => {
-            let content = editor::read(path)?
+            let content = file_edit::read(path)?
                 .ok_or_else(|| Problem::file("read", path, "it does not exist"))?;
             let file = HostFile::identify(path, args.host.as_deref(), &content, locations)?;
             let mut plan = Plan::default();

@@ -4,20 +4,20 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use gateway_base::file_edit::Editor;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::transaction::Transaction;
+use gateway_config::{Config, ConfigEditor, Level, Locations};
+use gateway_hosts::backup::{Backup, Left};
+use gateway_hosts::import::{Imported, Plan, discover, stage};
+use gateway_hosts::{HostFile, Mount};
+use gateway_relay::embedding::ModelFiles;
 use serde_json::json;
 
 use super::doctor::{self, Check};
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::probe::{Probe, probe_within};
 use super::{Context, Verdict, import, model, with_servers};
-use crate::config::{Config, ConfigEditor, Level, Locations};
-use crate::editor::Editor;
-use crate::embedding::ModelFiles;
-use crate::hosts::backup::{Backup, Left};
-use crate::hosts::import::{Imported, Plan, discover, stage};
-use crate::hosts::{HostFile, Mount};
-use crate::problem::{Cause, Problem, Result};
-use crate::transaction::Transaction;
 
 /// A server that needs longer than this stays with its host for now.
 const PROOF_TIME: Duration = Duration::from_secs(45);
@@ -104,7 +104,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
 /// Puts the hosts' servers into `editor`. Gives them, and the files to mount the gateway in.
 fn prepare(config: &Config, editor: &mut ConfigEditor) -> Result<(Plan, Vec<HostFile>)> {
     let mut plan = discover(None, config);
-    plan.skipped.retain(|skipped| skipped.name != crate::hosts::ENTRY_NAME);
+    plan.skipped.retain(|skipped| skipped.name != gateway_hosts::ENTRY_NAME);
     stage(&mut plan, editor, &config.locations)?;
     let files = files_to_mount_in(&plan, &config.locations)?;
     let mount = Mount::new(config);

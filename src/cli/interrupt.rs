@@ -2,12 +2,12 @@
 
 use std::sync::{Mutex, Once};
 
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::sync::Lock;
+use gateway_base::{platform, transaction};
 use tokio::sync::oneshot;
 
 use super::output;
-use crate::problem::{Cause, Problem, Result};
-use crate::sync::Lock;
-use crate::{platform, transaction};
 
 pub const EXIT_CODE: u8 = 130;
 

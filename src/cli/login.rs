@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use gateway_base::platform;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::{Launch, Login, Remote, Target};
+use gateway_relay::oauth;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use url::Url;
@@ -9,9 +13,6 @@ use url::Url;
 use super::output::{self, BOLD, GOOD, paint};
 use super::probe::{describe_lists, probe};
 use super::{Context, Verdict, with_servers};
-use crate::config::{Launch, Login, Remote, Target};
-use crate::problem::{Cause, Problem, Result};
-use crate::{oauth, platform};
 
 const PATIENCE: Duration = Duration::from_mins(10);
 

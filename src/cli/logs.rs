@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use gateway_base::files;
+use gateway_base::problem::Result;
 use serde_json::json;
 
 use super::{Context, Verdict, output};
-use crate::files;
-use crate::problem::Result;
 
 const FOLLOW_PERIOD: Duration = Duration::from_millis(250);
 

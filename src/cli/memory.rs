@@ -1,11 +1,11 @@
 //! `gateway memory`
 
+use gateway_base::problem::Result;
+use gateway_runs::memory::{Claim, Kind, Memory};
 use serde_json::json;
 
 use super::output::{self, DIM, paint};
 use super::{Context, Verdict};
-use crate::orchestrator::memory::{Claim, Kind, Memory};
-use crate::problem::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -82,7 +82,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
                 .remember(&config, Claim { text: text.join(" "), kind, verify, replaces })
                 .await?;
             output.show(&json!({"durable": is_durable}), |_| {
-                crate::orchestrator::memory::receipt(is_durable).into()
+                gateway_runs::memory::receipt(is_durable).into()
             });
         }
         Command::Promote { text } => settle(&text, true, "Promoted")?,

@@ -32,14 +32,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::transaction::{self, Transaction};
+use gateway_config::{Config, ConfigEditor, Level, Locations, Overrides};
+use gateway_relay::router::Gateway;
+use gateway_relay::{built_in, call_log};
 use tracing::level_filters::LevelFilter;
 
 use self::output::Output;
-use crate::config::{Config, ConfigEditor, Level, Locations, Overrides};
-use crate::problem::{Cause, Problem, Result};
-use crate::router::Gateway;
-use crate::transaction::{self, Transaction};
-use crate::{built_in, hosts, journal, orchestrator};
 
 /// One lazy MCP server in place of all the others
 #[derive(Parser)]
@@ -182,7 +182,7 @@ impl LevelChoice {
 }
 
 fn host_help() -> String {
-    format!("Whose format: {}", Vec::from_iter(hosts::HOSTS.keys().copied()).join(", "))
+    format!("Whose format: {}", Vec::from_iter(gateway_hosts::HOSTS.keys().copied()).join(", "))
 }
 
 /// Narrows what is served.
@@ -345,7 +345,7 @@ impl Context {
             let outcome = edit(&before, &mut editor)?;
             editor.stage(transaction)?;
             let after = transaction.preview(|| self.config_to_edit())?;
-            let exported = hosts::stage_auto_export(transaction, &after);
+            let exported = gateway_hosts::stage_auto_export(transaction, &after);
             Ok((Edited { before, after, outcome }, exported))
         })?;
         report_export(exported);
@@ -359,8 +359,8 @@ impl Context {
     fn gateway_with(config: Config) -> Arc<Gateway> {
         let gateway = Gateway::new(config);
         built_in::mount(&gateway, built_in::Inspector(Arc::downgrade(&gateway)).into());
-        built_in::mount(&gateway, orchestrator::Server(Arc::downgrade(&gateway)).into());
-        journal::keep(&gateway);
+        built_in::mount(&gateway, gateway_runs::Server(Arc::downgrade(&gateway)).into());
+        call_log::keep(&gateway);
         gateway
     }
 }

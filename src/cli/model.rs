@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use gateway_base::problem::Result;
+use gateway_config::Config;
+use gateway_mcp::protocol::Abilities;
+use gateway_relay::embedding::{self, DOWNLOAD_BYTES};
+use gateway_relay::router::Gateway;
+
 use super::output::{self, Progress};
-use crate::config::Config;
-use crate::embedding::{self, DOWNLOAD_BYTES};
-use crate::problem::Result;
-use crate::protocol::Abilities;
-use crate::router::Gateway;
 
 /// A command in the shell has no host to keep waiting, so it lets indexing finish.
 pub const PATIENCE: Duration = Duration::from_hours(1);

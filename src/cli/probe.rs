@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_mcp::protocol::{Abilities, ListKind};
+use gateway_relay::router::Gateway;
+use gateway_relay::upstream::{Requester, Schemas, Server};
 
 use super::output::{self, Progress};
-use crate::problem::{Cause, Problem, Result};
-use crate::protocol::{Abilities, ListKind};
-use crate::router::Gateway;
-use crate::upstream::{Requester, Schemas, Server};
 
 pub struct Probe {
     pub server: Arc<Server>,

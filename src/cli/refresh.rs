@@ -1,12 +1,12 @@
 //! `gateway refresh`
 
+use gateway_base::problem::Result;
+use gateway_mcp::protocol::ListKind;
 use serde_json::json;
 
 use super::doctor::{self, Check};
 use super::probe::probe;
 use super::{Context, Verdict, model, with_servers};
-use crate::problem::Result;
-use crate::protocol::ListKind;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +34,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     }
 
     let indexed = model::index(&gateway).await?;
-    super::report_export(crate::hosts::auto_export(&config));
+    super::report_export(gateway_hosts::auto_export(&config));
     let servers = probes.iter().map(|probe| match &probe.outcome {
         Ok(schemas) => json!({"name": probe.server.name, "state": "ready", "tools": schemas.items(ListKind::Tools).len()}),
         Err(problem) => json!({"name": probe.server.name, "state": "failed", "problem": problem}),

@@ -5,16 +5,18 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::{files, platform};
+use gateway_config::{Expose, Locations, Secret, duration};
+use gateway_mcp::protocol;
+use gateway_relay::router::Gateway;
+use gateway_relay::serve;
+use gateway_relay::serve::{live, reload};
+use gateway_web::{Access, SessionLimits};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Context, Restrictions, Verdict, output};
-use crate::config::{Expose, Locations, Secret, duration};
-use crate::problem::{Cause, Problem, Result};
-use crate::router::Gateway;
-use crate::serve::http::{Access, SessionLimits};
-use crate::serve::{live, reload};
-use crate::{files, hosts, orchestrator, platform, protocol, serve};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,9 +64,9 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
         loaded_at,
     )));
     let _upkeep =
-        AbortOnDropHandle::new(tokio::spawn(orchestrator::consolidate_when_idle(gateway.clone())));
+        AbortOnDropHandle::new(tokio::spawn(gateway_runs::consolidate_when_idle(gateway.clone())));
     let _shedding = AbortOnDropHandle::new(tokio::spawn(keep_small()));
-    if let Err(problem) = hosts::auto_export(&gateway.config()) {
+    if let Err(problem) = gateway_hosts::auto_export(&gateway.config()) {
         tracing::warn!("autoExport: {}", problem.detail);
     }
     if let Some(address) = args.http {
@@ -124,7 +126,7 @@ async fn serve_http(
     let limits = SessionLimits { count: options.max_sessions, idle: options.session_timeout };
     let _answering =
         AbortOnDropHandle::new(tokio::spawn(live::answer(gateway.clone(), address.to_string())));
-    let serving = serve::http::serve(listener, gateway, access, limits);
+    let serving = gateway_web::serve(listener, gateway, access, limits);
     output::note(format!("Serving at http://{address}/mcp {}", output::inert(&access_note)));
     serving.await;
     Ok(Verdict::Success)

@@ -1,13 +1,13 @@
 //! `gateway remove`, `gateway enable` and `gateway disable`
 
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::data::SERVERS;
+use gateway_config::{BUILT_IN, Config, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, GOOD, paint};
 use super::{Context, Edited, LevelChoice, Verdict};
-use crate::config::{BUILT_IN, Config, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
-use crate::data::SERVERS;
-use crate::problem::{Cause, Problem, Result};
 
 #[derive(clap::Args)]
 pub struct Args {

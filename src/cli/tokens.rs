@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use gateway_relay::catalog::{Found, Tool};
 use serde::Serialize;
 
 use super::output::{self, BOLD, DIM, paint};
-use crate::catalog::{Found, Tool};
 
 /// Models' tokenizers differ, and on JSON schemas all come near this.
 const BYTES_PER_TOKEN: usize = 4;

@@ -2,16 +2,16 @@
 
 use std::io::Read;
 
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_mcp::protocol::Abilities;
+use gateway_mcp::wire::{Json, Object};
+use gateway_relay::catalog::{Found, Lookup};
+use gateway_relay::router::{self, Caller, Query};
 use serde::Serialize;
 
 use super::output::{self, BOLD, DIM, Progress, paint};
 use super::probe::probe;
 use super::{Context, Restrictions, Verdict, changes, model, tokens, with_servers};
-use crate::catalog::{Found, Lookup};
-use crate::problem::{Cause, Problem, Result};
-use crate::protocol::Abilities;
-use crate::router::{self, Caller, Query};
-use crate::wire::{Json, Object};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -180,7 +180,7 @@ async fn call(
     } else {
         blocks.iter().for_each(print_block);
     }
-    Ok(Verdict::failure_if(crate::protocol::is_error(&result)))
+    Ok(Verdict::failure_if(gateway_mcp::protocol::is_error(&result)))
 }
 
 fn print_block(block: &Json) {

@@ -2,13 +2,13 @@
 
 use std::io::IsTerminal;
 
+use gateway_base::problem::Result;
+use gateway_config::trust::Trust;
+use gateway_config::{FileInForce, Locations};
 use serde_json::json;
 
 use super::output::{self, BOLD, paint};
 use super::{Context, Verdict};
-use crate::config::trust::Trust;
-use crate::config::{FileInForce, Locations};
-use crate::problem::Result;
 
 #[derive(clap::Args)]
 pub struct Args {

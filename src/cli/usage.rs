@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use gateway_base::clock;
+use gateway_base::problem::Result;
+use gateway_mcp::protocol::{Abilities, ListKind};
+use gateway_relay::call_log::{self, Entry};
+use gateway_relay::router::Outcome;
 use serde::Serialize;
 
 use super::output::{self, BAD, BOLD, DIM, paint};
 use super::tokens::{self, Costs};
 use super::{Context, Verdict};
-use crate::clock;
-use crate::journal::{self, Entry};
-use crate::problem::Result;
-use crate::protocol::{Abilities, ListKind};
-use crate::router::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,7 +67,7 @@ struct Row {
 pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     let gateway = context.gateway()?;
     gateway.pool.read_cache().await;
-    let mut entries = journal::read(&gateway.config().locations)?;
+    let mut entries = call_log::read(&gateway.config().locations)?;
     let earliest = u128::from(clock::now()).saturating_sub(args.since.0.as_millis());
     entries.retain(|entry| u128::from(entry.at) >= earliest);
     let overhead: Vec<_> = entries.extract_if(.., |entry| entry.is_overhead).collect();
@@ -103,7 +103,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
 }
 
 fn as_written(time: &str) -> Result<(Duration, String), String> {
-    Ok((crate::config::duration::parse(time)?, time.into()))
+    Ok((gateway_config::duration::parse(time)?, time.into()))
 }
 
 impl Tokens {

@@ -1,11 +1,11 @@
 //! A finding of the doctor's, and how findings are laid out.
 
+use gateway_base::problem::{Cause, Problem};
+use gateway_config::Locations;
 use serde::Serialize;
 
 use crate::cli::output::{self, BAD, BOLD, DOUBTFUL, GOOD, HINT, paint};
 use crate::cli::probe::{Probe, describe_lists};
-use crate::config::Locations;
-use crate::problem::{Cause, Problem};
 
 /// A longer name gets a line to itself.
 const MAX_NAME_WIDTH: usize = 24;

@@ -1,14 +1,15 @@
 //! Checks of hosts' files, and the repairs that are safe to make.
 
+use gateway_base::file_edit::Editor;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::transaction::{Access, Content, Transaction};
+use gateway_base::{files, platform};
+use gateway_config::{Config, Level, Target, privacy};
+use gateway_hosts::import::Plan;
+use gateway_hosts::{HostFile, Mount, Mounting};
+
 use super::check::{Check, Section};
 use crate::cli::output;
-use crate::config::{Config, Level, Target, privacy};
-use crate::editor::Editor;
-use crate::hosts::import::Plan;
-use crate::hosts::{HostFile, Mount, Mounting};
-use crate::problem::{Cause, Problem, Result};
-use crate::transaction::{Access, Content, Transaction};
-use crate::{files, platform};
 
 pub fn checks(config: &Config) -> Vec<Check> {
     let mount = Mount::new(config);

@@ -9,15 +9,15 @@ mod setup;
 
 pub use check::{Check, render};
 use check::{Section, Status};
+use gateway_base::problem::Result;
+use gateway_config::{Locations, search_path};
+use gateway_mcp::protocol::Abilities;
+use gateway_relay::router::Gateway;
 use serde_json::json;
 
 use super::output::{self, BAD, GOOD, paint};
 use super::probe::probe;
 use super::{Context, Verdict, model, with_servers};
-use crate::config::{Locations, search_path};
-use crate::problem::Result;
-use crate::protocol::Abilities;
-use crate::router::Gateway;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,17 +4,17 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_hosts::Mount;
+use gateway_relay::catalog::Catalog;
 use rmcp::model::{CallToolRequestParams, CallToolResult};
 use rmcp::{Peer, RoleClient, ServiceExt};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::check::{Check, Section};
-use crate::catalog::Catalog;
 use crate::cli::output::{self, Progress};
 use crate::cli::probe::Probe;
-use crate::hosts::Mount;
-use crate::problem::{Cause, Problem, Result};
 
 /// The gateway bounds each of its own waits, so this only guards against a bug.
 const STEP_TIMEOUT: Duration = Duration::from_secs(150);

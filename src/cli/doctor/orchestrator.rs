@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
+use gateway_agent::Model;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::orchestration::{Orchestration, Seat};
+use gateway_config::{Config, ORCHESTRATOR, Overrides, search_path};
+use gateway_runs::desk::diagnostics;
+use gateway_runs::sandbox::Level;
+use gateway_runs::{Errand, Library, git};
 
 use super::check::{Check, Section};
-use crate::agent::Model;
 use crate::cli::output::{self, Progress};
-use crate::config::orchestration::{Orchestration, Seat};
-use crate::config::{Config, ORCHESTRATOR, Overrides, search_path};
-use crate::orchestrator::desk::diagnostics;
-use crate::orchestrator::sandbox::Level;
-use crate::orchestrator::{Errand, Library, git};
-use crate::problem::{Cause, Problem, Result};
 
 const SECTION: Section = Section::Orchestrator;
 

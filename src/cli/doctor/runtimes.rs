@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use gateway_base::shell;
+use gateway_config::data::LAUNCHERS;
+use gateway_config::{Config, Program, Target};
+use gateway_relay::oauth;
 
 use super::check::{Check, Section};
-use crate::config::{self, Config, Program, Target};
-use crate::data::LAUNCHERS;
-use crate::{oauth, shell};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,7 @@ pub async fn checks(config: &Config) -> Vec<Check> {
         };
         // Only a known runtime is asked its version: any other program might take that as a start.
         let Some(path) = program.locate().ok().filter(|path| is_runtime(path)) else { continue };
-        let node = config::search_path::find(
+        let node = gateway_config::search_path::find(
             "node",
             &program.environment(&path)[std::ffi::OsStr::new("PATH")],
             &program.cwd,
@@ -42,7 +43,7 @@ pub async fn checks(config: &Config) -> Vec<Check> {
     });
     let mut checks = join_all(checks).await;
     checks.extend(
-        (!config::may_install())
+        (!gateway_config::may_install())
             .then(|| Check::passed(Section::Runtimes, "installs", "off, by GATEWAY_AUTO_INSTALL")),
     );
     checks
@@ -52,7 +53,7 @@ pub async fn checks(config: &Config) -> Vec<Check> {
 pub fn credential_checks(config: &Config) -> Vec<Check> {
     let mut names = config.variable_names();
     names.retain(|name| config.is_set(name));
-    let has_login = |server: &&std::sync::Arc<config::ServerConfig>| match server
+    let has_login = |server: &&std::sync::Arc<gateway_config::ServerConfig>| match server
         .launch
         .as_ref()
         .map(|launch| &launch.target)

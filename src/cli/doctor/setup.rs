@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use gateway_base::platform;
+use gateway_base::problem::{Cause, Problem};
+use gateway_config::{Config, Role};
+use gateway_mcp::protocol::Version;
+use gateway_relay::catalog::{Catalog, Lookup};
+use gateway_relay::router;
 use indexmap::IndexSet;
 
 use super::check::{Check, Section};
 use super::editors;
-use crate::catalog::{Catalog, Lookup};
 use crate::cli::output;
 use crate::cli::probe::Probe;
-use crate::config::{Config, Role};
-use crate::problem::{Cause, Problem};
-use crate::protocol::Version;
-use crate::{platform, router};
 
 /// A first call waits this long, and some hosts give a call only a minute.
 const SLOW_START: Duration = Duration::from_secs(15);

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::io::IsTerminal;
 
+use gateway_base::problem::Result;
+use gateway_runs::{Next, Runs, Status, StepState};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::render;
 use crate::cli::output::{self, BOLD, DIM, paint};
-use crate::orchestrator::{Next, Runs, Status, StepState};
-use crate::problem::Result;
 
 pub struct LiveView<'a> {
     runs: &'a Runs,

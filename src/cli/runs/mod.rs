@@ -6,14 +6,14 @@ mod render;
 use std::io::Read;
 use std::path::PathBuf;
 
+use gateway_base::file_edit;
+use gateway_base::problem::{Problem, Result};
+use gateway_config::{Config, Locations};
+use gateway_runs::{Library, Next, Plan, Reply, Request, Runs, Scrutiny, State, View};
 use serde::Deserialize;
 
 use super::interrupt::interruptible;
 use super::{Context, Verdict, output};
-use crate::config::{Config, Locations};
-use crate::editor;
-use crate::orchestrator::{Library, Next, Plan, Reply, Request, Runs, Scrutiny, State, View};
-use crate::problem::{Problem, Result};
 
 #[derive(clap::Args)]
 pub struct StartArgs {
@@ -301,7 +301,7 @@ fn read_plan(runs: &Runs, source: PathBuf) -> Result<Plan> {
             "docs/workflows.md has a plan's format.",
         )
     };
-    match editor::read(&source)? {
+    match file_edit::read(&source)? {
         Some(written) => Plan::deserialize(written).map_err(|error| invalid(error.to_string())),
         None => runs
             .status(Some(&source.to_string_lossy()))

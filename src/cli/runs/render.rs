@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use gateway_agent::acp::Usage;
+use gateway_base::clock;
+use gateway_runs::{Event, Library, Next, Record, State, Status, StepState};
 use serde_json::json;
 
-use crate::acp::Usage;
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, Output, paint};
-use crate::clock;
-use crate::orchestrator::{Event, Library, Next, Record, State, Status, StepState};
 
 pub fn heading(status: &Status) -> String {
     let Status { id, workflow, isolation, .. } = status;
@@ -142,7 +142,7 @@ pub fn list(runs: &[Status]) -> String {
 }
 
 pub fn library(output: Output, library: &Library) {
-    let broken = |problem: &crate::problem::Problem| problem.detail.clone();
+    let broken = |problem: &gateway_base::problem::Problem| problem.detail.clone();
     let workflows = library
         .workflows
         .iter()

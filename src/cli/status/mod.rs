@@ -6,10 +6,11 @@ mod report;
 use std::io::IsTerminal;
 use std::time::Duration;
 
+use gateway_base::problem::Result;
+
 use self::report::Report;
 use super::probe::probe;
 use super::{Context, Verdict, output, with_servers};
-use crate::problem::Result;
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 

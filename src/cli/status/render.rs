@@ -1,9 +1,10 @@
 //! The status report, for people.
 
+use gateway_config::Config;
+use gateway_relay::serve::live::LiveGateway;
+
 use super::report::{Report, Row};
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, paint};
-use crate::config::Config;
-use crate::serve::live::LiveGateway;
 
 pub fn render(report: &Report, config: &Config) -> String {
     let short = |text: &str| output::shorten_paths(text, &config.locations);

@@ -1,15 +1,14 @@
 //! What is known of each server: from the config, the cache, and the gateways that are running.
 
+use gateway_base::problem::{Cause, Problem};
+use gateway_config::{Expose, FileInForce, Scope, ServerConfig};
+use gateway_mcp::protocol::{Abilities, ListKind, Version};
+use gateway_relay::catalog::Catalog;
+use gateway_relay::router::Gateway;
+use gateway_relay::serve::live::{self, LiveGateway};
 use indexmap::IndexSet;
 use serde::Serialize;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-
-use crate::catalog::Catalog;
-use crate::config::{Expose, FileInForce, Scope, ServerConfig};
-use crate::problem::{Cause, Problem};
-use crate::protocol::{Abilities, ListKind, Version};
-use crate::router::Gateway;
-use crate::serve::live::{self, LiveGateway};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,0 +1,11 @@
+//! What any part of the gateway may need: errors, files, processes and the operating system.
+
+pub mod clock;
+pub mod file_edit;
+pub mod files;
+pub mod platform;
+pub mod problem;
+pub mod shell;
+pub mod sync;
+pub mod transaction;
+pub mod web_client;

@@ -1,0 +1,71 @@
+//! Finding programs when an editor has started the gateway with a bare `PATH`.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use gateway_base::{files, platform};
+
+use super::Locations;
+
+/// Where runtimes install themselves, under the home folder.
+const USUAL_FOLDERS: [&str; 4] = [".local/bin", ".cargo/bin", ".bun/bin", ".volta/bin"];
+const SHELL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Asking a shell can take a second, which is too long for every start of the gateway.
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
+
+static FALLBACK: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+    let Ok(locations) = Locations::find() else { return Vec::new() };
+    let of_shell = shell_path(&locations).unwrap_or_default();
+    let folders = env::split_paths(&of_shell)
+        .chain(USUAL_FOLDERS.map(|folder| locations.user_home.join(folder)));
+    folders.filter(|folder| folder.is_absolute() && folder.is_dir()).collect()
+});
+
+/// Looks on `path`, and then where the user's terminal would.
+pub fn find(command: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let look = |path: &OsStr| which::which_in(command, Some(path), cwd).ok();
+    look(path).or_else(|| (!command.contains(['/', '\\'])).then(|| look(&widened(path)))?)
+}
+
+pub fn find_installed(command: &str) -> Option<PathBuf> {
+    find(command, &env::var_os("PATH").unwrap_or_default(), Path::new("."))
+}
+
+/// `path`, and after it the folders of the user's terminal.
+pub fn widened(path: &OsStr) -> OsString {
+    let mut folders: indexmap::IndexSet<_> =
+        env::split_paths(path).chain(FALLBACK.iter().cloned()).collect();
+    folders.retain(|folder| !folder.as_os_str().is_empty());
+    env::join_paths(folders).unwrap_or_else(|_| path.into())
+}
+
+/// Has the shell asked again, for a command that is run after installing something.
+pub fn forget(locations: &Locations) {
+    let _ = std::fs::remove_file(memo(locations));
+}
+
+fn shell_path(locations: &Locations) -> Option<String> {
+    let (memo, home) = (memo(locations), locations.user_home.clone());
+    let age = memo.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+    let remembered = files::read_text(&memo).ok().flatten();
+    let ask = move |otherwise: String| {
+        let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty())?;
+        let path = platform::login_path(&shell, &home, SHELL_TIMEOUT).unwrap_or(otherwise);
+        let _ = files::write_disposable(&memo, path.as_bytes());
+        Some(path)
+    };
+    let Some(path) = remembered else { return ask(String::new()) };
+    // An old answer does for now, and the next start gets the new one.
+    if age.is_none_or(|age| age >= REMEMBERED_FOR) {
+        let old = path.clone();
+        std::thread::spawn(move || ask(old));
+    }
+    Some(path)
+}
+
+fn memo(locations: &Locations) -> PathBuf {
+    locations.cache.join("shell-path")
+}

@@ -1,0 +1,108 @@
+//! What an entry says about its server's tools.
+
+use gateway_mcp::protocol::names;
+use wildmatch::WildMatch;
+
+use super::format::{Entry, ToolOverride};
+
+#[derive(Clone)]
+pub struct ToolPolicy {
+    /// The category of every tool that no pattern gives another.
+    pub category: Option<String>,
+    pub read_only: bool,
+    pub hold_changes: Option<bool>,
+    server: String,
+    categories: Vec<(WildMatch, String)>,
+    allowed: Option<Vec<WildMatch>>,
+    denied: Vec<WildMatch>,
+    overrides: Vec<(WildMatch, ToolOverride)>,
+}
+
+impl ToolPolicy {
+    pub(super) fn new(server: &str, entry: &Entry) -> Self {
+        // People copy a tool's name from a list, with its server's prefix on.
+        let prefix = format!("{server}__");
+        let pattern = |text: &String| {
+            WildMatch::new(text.trim().strip_prefix(&prefix).unwrap_or(text.trim()))
+        };
+        let patterns = |list: &Vec<String>| list.iter().map(pattern).collect();
+        let category = |name: &String| name.trim().to_lowercase();
+        Self {
+            category: entry.category.as_ref().map(category),
+            read_only: entry.read_only.unwrap_or(false),
+            hold_changes: entry.hold_changes,
+            server: server.into(),
+            categories: entry
+                .tool_categories
+                .iter()
+                .flatten()
+                .map(|(it, name)| (pattern(it), category(name)))
+                .collect(),
+            allowed: entry.allow_tools.as_ref().map(patterns),
+            denied: entry.deny_tools.as_ref().map(patterns).unwrap_or_default(),
+            overrides: entry
+                .tool_overrides
+                .iter()
+                .flatten()
+                .map(|(it, change)| (pattern(it), change.clone()))
+                .collect(),
+        }
+    }
+
+    pub fn restricts(&self) -> bool {
+        self.read_only || self.allowed.is_some() || !self.denied.is_empty()
+    }
+
+    pub fn allows(&self, tool: &str) -> bool {
+        let matches = |list: &[WildMatch]| list.iter().any(|pattern| pattern.matches(tool));
+        !self.denied.iter().any(|pattern| self.denies(pattern, tool))
+            && self.allowed.as_deref().is_none_or(matches)
+    }
+
+    /// A denial may also have the name that hosts are given, which is the one that people see.
+    fn denies(&self, pattern: &WildMatch, tool: &str) -> bool {
+        let (listed, text) = (names::listed(&self.server, tool), pattern.pattern());
+        pattern.matches(tool)
+            || match listed.strip_prefix(&names::full(&self.server, "")) {
+                Some(rest) => pattern.matches(rest),
+                // The prefix was changed too, and a pattern for bare names must not match it.
+                None => {
+                    text == listed || (text.contains(names::SEPARATOR) && pattern.matches(&listed))
+                }
+            }
+    }
+
+    /// The overrides of a tool, in the order to apply them: the first that was written wins.
+    pub fn overrides_of(&self, tool: &str) -> impl Iterator<Item = &ToolOverride> {
+        self.overrides
+            .iter()
+            .rev()
+            .filter(move |(pattern, _)| pattern.matches(tool))
+            .map(|(_, change)| change)
+    }
+
+    /// The category that the config or the registry gives a tool.
+    pub fn category_of(&self, tool: &str) -> Option<&str> {
+        let given = self.categories.iter().find(|(pattern, _)| pattern.matches(tool));
+        given.map(|(_, category)| category).or(self.category.as_ref()).map(String::as_str)
+    }
+
+    pub fn given_categories(&self) -> impl Iterator<Item = &str> {
+        self.category
+            .iter()
+            .chain(self.categories.iter().map(|(_, category)| category))
+            .map(String::as_str)
+    }
+
+    /// The filters and overrides that name none of `tools`.
+    pub fn unmatched(&self, tools: &[&str]) -> Vec<String> {
+        let denials =
+            self.denied.iter().filter(|it| !tools.iter().any(|tool| self.denies(it, tool)));
+        let overrides = self.overrides.iter().map(|(pattern, _)| pattern);
+        (self.allowed.iter().flatten().chain(overrides))
+            .filter(|pattern| !tools.iter().any(|tool| pattern.matches(tool)))
+            .chain(denials)
+            .map(WildMatch::pattern)
+            .collect()
+    }
+}

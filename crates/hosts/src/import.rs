@@ -1,0 +1,360 @@
+//! From hosts' files to the config: which servers to take, under what names, into which file.
+
+use std::path::PathBuf;
+
+use gateway_base::file_edit;
+use gateway_base::problem::Result;
+use gateway_config::edit::allowed_by_both;
+use gateway_config::{Config, ConfigEditor, Level, Locations};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::entry::{self, Converted};
+use super::{HostFile, HostFormat, Mount, package, permissions};
+
+#[derive(Default)]
+pub struct Plan {
+    pub servers: Vec<Imported>,
+    pub skipped: Vec<Skipped>,
+    /// The servers that the gateway has already, of which a host may still have rules.
+    pub served: Vec<String>,
+}
+
+pub struct Imported {
+    pub name: String,
+    pub level: Level,
+    pub entry: Map<String, Value>,
+    /// The entries that it comes from. None for one that only restricts another.
+    pub origins: Vec<Origin>,
+    pub notes: Vec<String>,
+    /// The hosts' permission rules that will no longer match.
+    pub lapsing_rules: Vec<String>,
+    pub stays_in_host: bool,
+}
+
+pub struct Origin {
+    pub file: HostFile,
+    /// The keys that lead to the entry.
+    pub keys: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub name: String,
+    pub file: PathBuf,
+    pub reason: String,
+}
+
+impl Plan {
+    pub fn add_file(&mut self, file: &HostFile, content: &Value, locations: &Locations) {
+        if let Some(content) = package::server_json_in(content) {
+            let name = content["name"].as_str().unwrap_or_default();
+            let origin = Origin { file: file.clone(), keys: Vec::new() };
+            return self.add(name, file.level, origin, package::convert(content), Vec::new());
+        }
+        let mut places = vec![(Vec::new(), file.level)];
+        if let Some(key) = &file.host.projects_key {
+            for (project, settings) in content[key].as_object().into_iter().flatten() {
+                if *project == locations.project.to_string_lossy() {
+                    places.push((vec![key.clone(), project.clone()], Level::Local));
+                } else {
+                    let names = file_edit::at(settings, file.host.layout(settings))
+                        .and_then(Value::as_object);
+                    let reason = format!("it belongs to {project}; run `gateway import` there");
+                    names
+                        .into_iter()
+                        .flat_map(Map::keys)
+                        .for_each(|name| self.skip(name, file, reason.clone()));
+                }
+            }
+        }
+        let rule_files = permissions::rule_files(file, content, locations);
+        for (within, level) in places {
+            let settings = file_edit::at(content, &within).unwrap_or(content);
+            let layout = file.host.layout(settings);
+            // A snippet, or a plugin's file, may be just the servers.
+            let is_bare = within.is_empty() && file_edit::at(settings, layout).is_none();
+            let (layout, servers) = if is_bare {
+                (&[][..], Some(settings))
+            } else {
+                (layout, file_edit::at(settings, layout))
+            };
+            for (name, theirs) in servers.and_then(Value::as_object).into_iter().flatten() {
+                if is_bare
+                    && theirs.get("command").or(theirs.get("url")).is_none_or(|it| !it.is_string())
+                {
+                    continue;
+                }
+                let rules = permissions::rules_about(file, &rule_files, name, theirs);
+                let converted = entry::convert(file, name, theirs).and_then(|mut converted| {
+                    deny(&mut converted.entry, rules.denied.into_iter().map(Value::from));
+                    let is_gateway = Mount::is_gateway(&converted.entry);
+                    if is_gateway { Err("it is the gateway itself".into()) } else { Ok(converted) }
+                });
+                let origin = Origin {
+                    file: file.clone(),
+                    keys: [&within, layout, std::slice::from_ref(name)].concat(),
+                };
+                self.add(name, level, origin, converted, rules.lapsing);
+            }
+            self.apply_off_lists(settings, level, file);
+        }
+        if file.level == Level::Project {
+            self.add_project_rules(file, &rule_files);
+        }
+    }
+
+    /// What a host's settings say in this project of servers that are defined elsewhere.
+    fn add_project_rules(&mut self, file: &HostFile, rule_files: &[Value]) {
+        for settings in rule_files {
+            self.apply_off_lists(settings, Level::Local, file);
+        }
+        for name in self.served.clone() {
+            let denied = permissions::rules_about(file, rule_files, &name, &Value::Null).denied;
+            if !denied.is_empty()
+                && self.servers.iter().all(|it| it.name != name || it.origins.is_empty())
+            {
+                deny(self.adjustment(&name, Level::Local), denied.into_iter().map(Value::from));
+            }
+        }
+    }
+
+    /// Whether both take the same entries from the same places.
+    pub fn has_same_servers_as(&self, other: &Self) -> bool {
+        self.servers.iter().map(Imported::identity).eq(other.servers.iter().map(Imported::identity))
+    }
+
+    /// The servers as they would be served here, with all levels merged.
+    pub fn merged(&self) -> Map<String, Value> {
+        let mut by_level: Vec<_> = self.servers.iter().collect();
+        by_level.sort_by_key(|server| server.level);
+        let mut merged = Map::new();
+        for Imported { name, entry, origins, .. } in by_level {
+            match merged.get_mut(name).and_then(Value::as_object_mut) {
+                Some(lower) if origins.is_empty() => lower.extend(entry.clone()),
+                _ => drop(merged.insert(name.clone(), entry.clone().into())),
+            }
+        }
+        merged
+    }
+
+    fn add(
+        &mut self,
+        name: &str,
+        level: Level,
+        origin: Origin,
+        converted: Result<Converted, String>,
+        lapsing_rules: Vec<String>,
+    ) {
+        let checked = converted.and_then(|it| gateway_config::check_entry(&it.entry).map(|()| it));
+        let Converted { mut entry, notes, stays_in_host } = match checked {
+            Ok(converted) => converted,
+            Err(reason) => return self.skip(name, &origin.file, reason),
+        };
+        // The host took these from the project, but the user's config would take them from itself.
+        for key in ["cwd", "envFile"].into_iter().filter(|_| level == Level::User) {
+            if let Some(Value::String(path)) = entry.get_mut(key)
+                && std::path::Path::new(path).is_relative()
+                && !path.starts_with(['$', '~', '{'])
+            {
+                path.insert_str(0, "${workspaceFolder}/");
+            }
+        }
+        let is_twin = |other: &&mut Imported| {
+            other.level == level
+                && other.stays_in_host == stays_in_host
+                && other.origins.iter().all(|it| it.file.path != origin.file.path)
+                && gateway_config::launches_alike(&other.entry, &entry)
+        };
+        if let Some(twin) = self.servers.iter_mut().find(is_twin) {
+            // It is on if any host had it on, and what any host hid stays hidden.
+            if !entry.contains_key("enabled") {
+                twin.entry.shift_remove("enabled");
+            }
+            deny(
+                &mut twin.entry,
+                entry.get("denyTools").and_then(Value::as_array).into_iter().flatten().cloned(),
+            );
+            let allowed = allowed_by_both(twin.entry.get("allowTools"), entry.get("allowTools"));
+            twin.entry.extend(allowed.map(|it| ("allowTools".into(), it)));
+            entry
+                .into_iter()
+                .filter(|(key, _)| key != "enabled")
+                .for_each(|(key, value)| _ = twin.entry.entry(key).or_insert(value));
+            twin.origins.push(origin);
+            twin.lapsing_rules.extend(lapsing_rules);
+            return;
+        }
+        // Within one host a project's server hides the user's. Another host's must not be hidden.
+        let may_share_name = |other: &Imported| {
+            let is_same_host =
+                other.origins.iter().all(|it| std::ptr::eq(it.file.host, origin.file.host));
+            other.level != level
+                && (is_same_host || gateway_config::launches_alike(&other.entry, &entry))
+        };
+        let taken: Vec<_> =
+            self.servers.iter().filter(|it| !may_share_name(it)).map(|it| &it.name).collect();
+        let mut imported = Imported {
+            name: name.into(),
+            level,
+            entry,
+            origins: vec![origin],
+            notes,
+            lapsing_rules,
+            stays_in_host,
+        };
+        imported.rename_until(|name| taken.iter().all(|it| *it != name));
+        self.servers.push(imported);
+    }
+
+    fn apply_off_lists(&mut self, settings: &Value, level: Level, file: &HostFile) {
+        let lists =
+            file.host.off_lists.iter().filter_map(|keys| file_edit::at(settings, keys)?.as_array());
+        lists
+            .flatten()
+            .filter_map(Value::as_str)
+            .for_each(|name| self.switch_off(name, level, file));
+    }
+
+    /// A list in a project's settings switches a user's server off for that project alone.
+    fn switch_off(&mut self, name: &str, level: Level, file: &HostFile) {
+        let is_named = |it: &&mut Imported| {
+            it.origins.iter().any(|it| {
+                std::ptr::eq(it.file.host, file.host) && it.keys.last().is_some_and(|it| it == name)
+            })
+        };
+        let name = match self.servers.iter_mut().filter(is_named).max_by_key(|it| it.level) {
+            Some(server) if server.level >= level || server.entry.contains_key("enabled") => {
+                return drop(server.entry.insert("enabled".into(), false.into()));
+            }
+            Some(server) => server.name.clone(),
+            None if level > Level::User && self.served.iter().any(|it| it == name) => name.into(),
+            None => return,
+        };
+        self.adjustment(&name, level).insert("enabled".into(), false.into());
+    }
+
+    /// The entry that adjusts a server of a lower level.
+    fn adjustment(&mut self, name: &str, level: Level) -> &mut Map<String, Value> {
+        let is_it = |it: &Imported| it.name == name && it.level == level && it.origins.is_empty();
+        let position = self.servers.iter().position(is_it).unwrap_or_else(|| {
+            let (entry, origins, notes, lapsing_rules, stays_in_host) = Default::default();
+            let name = name.into();
+            self.servers.push(Imported {
+                name,
+                level,
+                entry,
+                origins,
+                notes,
+                lapsing_rules,
+                stays_in_host,
+            });
+            self.servers.len() - 1
+        });
+        &mut self.servers[position].entry
+    }
+
+    fn skip(&mut self, name: &str, file: &HostFile, reason: String) {
+        self.skipped.push(Skipped { name: name.into(), file: file.path.clone(), reason });
+    }
+}
+
+impl Imported {
+    fn identity(&self) -> impl PartialEq {
+        let places = Vec::from_iter(self.origins.iter().map(|it| (&it.file.path, &it.keys)));
+        (&self.name, self.level, &self.entry, places)
+    }
+
+    /// Numbers its name until that is free.
+    pub fn rename_until(&mut self, is_free: impl Fn(&str) -> bool) {
+        let candidates = std::iter::once(self.name.clone())
+            .chain((2..).map(|number| format!("{}-{number}", self.name)));
+        let name = { candidates }
+            .find(|name| !gateway_config::is_reserved(name) && is_free(name))
+            .expect("numbers do not run out");
+        if name != self.name {
+            self.notes.push(format!("renamed from `{}`, which is taken", self.name));
+            self.name = name;
+        }
+    }
+}
+
+/// Reads every host's files, or one host's. A broken file costs only its own servers.
+pub fn discover(only: Option<&HostFormat>, config: &Config) -> Plan {
+    let (mut plan, locations) = (Plan::default(), &config.locations);
+    if !config.is_starter_set {
+        plan.served = config.enabled_servers().map(|server| server.name.clone()).collect();
+    }
+    for file in HostFile::all(locations)
+        .iter()
+        .filter(|file| only.is_none_or(|host| std::ptr::eq(host, file.host)))
+    {
+        match file_edit::read(&file.path) {
+            Ok(content) => plan.add_file(file, &content.unwrap_or_default(), locations),
+            Err(problem) => plan.skipped.push(Skipped {
+                name: file.host.title.clone(),
+                file: file.path.clone(),
+                reason: problem.detail,
+            }),
+        }
+    }
+    plan
+}
+
+/// Puts the plan's servers into the config, without their secrets and without replacing any.
+pub fn stage(plan: &mut Plan, editor: &mut ConfigEditor, locations: &Locations) -> Result<()> {
+    // An adjustment may add an entry, which the servers after it must see.
+    let go_together = |a: &Imported, b: &Imported| a.level == b.level && !a.origins.is_empty();
+    plan.servers.chunk_by_mut(go_together).try_for_each(|it| stage_batch(it, editor, locations))
+}
+
+/// New entries are written together, since each edit reads the whole file back.
+fn stage_batch(
+    servers: &mut [Imported],
+    editor: &mut ConfigEditor,
+    locations: &Locations,
+) -> Result<()> {
+    let level = servers[0].level;
+    let (mut existing, mut new) = (editor.entries(level)?, Map::new());
+    for server in servers {
+        let moved = editor.move_secrets(&server.name, &mut server.entry);
+        let is_alike = |entry: &Value| {
+            entry.as_object().is_some_and(|it| gateway_config::launches_alike(it, &server.entry))
+        };
+        if server.origins.is_empty() {
+            editor.put_all(level, std::mem::take(&mut new))?;
+            editor.restrict(level, &server.name, &server.entry)?;
+            if server.entry.contains_key("enabled") {
+                editor.switch(level, &server.name, false)?;
+            }
+        } else if let Some((name, _)) =
+            existing.iter().find(|(name, it)| name.starts_with(&server.name) && is_alike(it))
+        {
+            server.name = name.clone();
+            editor.put_all(level, std::mem::take(&mut new))?;
+            editor.restrict(level, name, &server.entry)?;
+            server.notes.push("it is already in the config".into());
+        } else {
+            server.rename_until(|name| !existing.contains_key(name));
+            existing.insert(server.name.clone(), server.entry.clone().into());
+            new.insert(server.name.clone(), server.entry.clone().into());
+            let place = locations.user_env();
+            server.notes.extend(
+                (!moved.is_empty()).then(|| {
+                    format!("its secrets go to {}: {}", place.display(), moved.join(", "))
+                }),
+            );
+        }
+    }
+    editor.put_all(level, new)
+}
+
+fn deny(entry: &mut Map<String, Value>, tools: impl Iterator<Item = Value>) {
+    for tool in tools {
+        let denied = entry.entry("denyTools").or_insert(json!([])).as_array_mut();
+        denied
+            .into_iter()
+            .filter(|denied| !denied.contains(&tool))
+            .for_each(|denied| denied.push(tool.clone()));
+    }
+}

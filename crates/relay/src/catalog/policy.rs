@@ -1,0 +1,58 @@
+//! The one decision on whether a tool may be used. Listing, searching and every way of calling
+//! all go by it.
+
+use gateway_config::{Config, Profile, ServerConfig, WORKER};
+
+use super::Tool;
+
+/// Why `tool` may not be used, if it may not.
+pub fn refusal<'a>(
+    config: &Config,
+    profile: Option<&Profile>,
+    tool: &Tool,
+    category: impl Fn() -> &'a str,
+) -> Option<String> {
+    let (source, name) = (&tool.item.source, &tool.item.own_name);
+    let is_held = source.held.contains(name);
+    refusal_by_config(config, profile, &source.config, name, tool.is_read_only, category)
+        .or(is_held.then_some(
+            "its definition has changed, and is held until the user runs `gateway tools approve`",
+        ))
+        .or(tool.defect)
+        .map(String::from)
+}
+
+/// The part of the decision that needs no catalog.
+pub fn refusal_by_config<'a>(
+    config: &Config,
+    profile: Option<&Profile>,
+    server: &ServerConfig,
+    tool: &str,
+    is_read_only: bool,
+    category: impl Fn() -> &'a str,
+) -> Option<&'static str> {
+    // That server lists only what its worker's role may use.
+    if server.is_built_in() && server.name == WORKER {
+        None
+    } else if !server.tools.allows(tool) {
+        Some("the gateway's config forbids it")
+    } else if profile.is_some_and(|it| !it.admits(&server.name, tool, is_read_only, category)) {
+        Some("it is not in this profile")
+    } else if server.is_built_in()
+        && profile.is_some_and(|it| !it.has_all_of(config.servers.iter().map(|it| &*it.name)))
+    {
+        Some("it reaches every server, and this profile does not")
+    } else if is_read_only_mode(config, profile, server) && !is_read_only {
+        Some("only tools that are marked read-only are allowed here")
+    } else {
+        None
+    }
+}
+
+pub fn is_read_only_mode(
+    config: &Config,
+    profile: Option<&Profile>,
+    server: &ServerConfig,
+) -> bool {
+    config.read_only || server.tools.read_only || profile.is_some_and(|profile| profile.read_only)
+}

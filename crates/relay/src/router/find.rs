@@ -1,0 +1,246 @@
+//! `find_tools`: searching and browsing the catalog.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gateway_base::problem::{Cause, Problem};
+use gateway_base::sync::Lock;
+use gateway_config::Expose;
+use gateway_config::data::CATEGORIES;
+use gateway_mcp::protocol;
+use gateway_mcp::wire::{Json, Object};
+use indexmap::{IndexMap, IndexSet};
+
+use super::Caller;
+use super::meta_tools::FIND_TOOLS;
+use super::tools::Refusal;
+use crate::catalog::{Catalog, Found};
+use crate::upstream::Server;
+
+const SEARCH_LIMIT: usize = 5;
+const BROWSE_LIMIT: usize = 20;
+const MAX_PROBLEMS: usize = 10;
+const MAX_PROBLEM_CHARS: usize = 400;
+const SUMMARY_CHARS: usize = 160;
+/// Long enough to index a few new tools. Past it, a search goes by words alone.
+const INDEXING_PATIENCE: Duration = Duration::from_millis(150);
+
+#[derive(Default)]
+pub struct Query {
+    pub text: Option<String>,
+    pub category: Option<String>,
+    pub server: Option<String>,
+}
+
+impl Query {
+    /// Whether this server could have a tool that the query wants.
+    pub fn concerns(&self, server: &Server) -> bool {
+        let config = server.config();
+        let may_have = |wanted: &str| {
+            config.tools.category.is_none()
+                || config.tools.given_categories().any(|it| it.eq_ignore_ascii_case(wanted))
+        };
+        self.server.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(&server.name))
+            && (self.text.is_some() || self.category.as_deref().is_none_or(may_have))
+    }
+
+    async fn catalog(&self, caller: &Caller) -> Arc<Catalog> {
+        let catalog = caller.catalog();
+        let names_a_tool =
+            self.text.as_ref().is_some_and(|text| catalog.tools().get(text).is_some());
+        if names_a_tool { catalog } else { caller.settled_catalog(|it| self.concerns(it)).await }
+    }
+}
+
+/// The tools for a query, best first.
+pub async fn find<'a>(
+    caller: &Caller,
+    catalog: &'a Catalog,
+    query: &Query,
+    patience: Duration,
+) -> Vec<Found<'a>> {
+    let is = |wanted: &Option<String>, actual: &str| {
+        wanted.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(actual))
+    };
+    let mut found: Vec<_> = match &query.text {
+        Some(text) => {
+            let (embedder, documents) = (&caller.gateway().embedder, || catalog.documents());
+            let similarities =
+                embedder.similarities(&catalog.config, documents, text, patience).await;
+            let similarities = similarities.inspect_err(|problem| tracing::warn!("{problem}"));
+            catalog.search(text, similarities.ok().flatten().as_deref())
+        }
+        None => catalog.browse().collect(),
+    };
+    found.retain(|found| is(&query.server, &found.tool.item.source.server.name));
+    // Categories are partly guessed, so one must never be why a search finds nothing.
+    let is_in_category = |found: &Found| is(&query.category, found.category);
+    if query.text.is_none() || found.iter().any(is_in_category) {
+        found.retain(is_in_category);
+    }
+    found
+}
+
+pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refusal> {
+    let arguments = params.child("arguments");
+    let given = |key: &str| arguments.get(key).filter(|it| !matches!(it.raw(), "null" | r#""""#));
+    let wrong = |key: &str, expected: &str| Refusal::Failed(format!("`{key}` must be {expected}."));
+    let text = |key| {
+        let text =
+            given(key).map(|it| it.text().ok_or_else(|| wrong(key, "a string"))).transpose()?;
+        Ok(text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    };
+    let count = |key, expected| {
+        let parse = |it: &Json| it.raw().trim_matches('"').trim_end_matches(".0").parse::<usize>();
+        given(key).map(|it| parse(it).map_err(|_| wrong(key, expected))).transpose()
+    };
+    let query =
+        Query { text: text("query")?, category: text("category")?, server: text("server")? };
+    let default_limit = if query.text.is_some() { SEARCH_LIMIT } else { BROWSE_LIMIT };
+    let limit =
+        count("limit", "a whole number")?.filter(|&limit| limit > 0).unwrap_or(default_limit);
+    let start = count("cursor", "the nextCursor of an earlier reply")?.unwrap_or(0);
+
+    let catalog = query.catalog(caller).await;
+    let is_overview = query.text.is_none() && query.category.is_none() && query.server.is_none();
+    let found = match is_overview {
+        true => Vec::new(),
+        false => find(caller, &catalog, &query, INDEXING_PATIENCE).await,
+    };
+    let wanted = &found[start.min(found.len())..start.saturating_add(limit).min(found.len())];
+    let problems = problems(caller, &catalog, &query);
+    let others = problems.as_ref().map_or(0, Json::size)
+        + instructions(&wanted[..wanted.len().min(BROWSE_LIMIT)]).map_or(0, |it| it.size());
+    let budget = catalog.config.search_bytes;
+    let (tools, is_abridged) = fit(wanted, budget - others.min(budget / 2));
+    let (page, end) = (&wanted[..tools.len()], start + tools.len());
+    let reply = Object::new()
+        .with("tools", Json::array_of(tools))
+        .with_some(
+            "note",
+            is_abridged.then_some("Search for a tool's name to get its inputSchema."),
+        )
+        .with_some("total", (end < found.len()).then_some(found.len()))
+        .with_some("nextCursor", (end < found.len()).then(|| end.to_string()))
+        .with_some("instructions", instructions(page))
+        .with_some("categories", found.is_empty().then(|| categories(&catalog)))
+        .with_some("problems", problems);
+    caller.gateway().note_overhead(caller, FIND_TOOLS, reply.size());
+    Ok(caller.own_result("tools/call", protocol::text_result(Json::from(reply).raw())))
+}
+
+/// As many tools as the budget has room for, with whole schemas for the best of them, and whether
+/// any is without. The first is always whole, or a large tool could never be seen.
+fn fit(tools: &[Found], budget: usize) -> (Vec<Json>, bool) {
+    let (mut shown, mut used, mut is_abridged) = (Vec::new(), 0, false);
+    for found in tools {
+        let entry = if shown.is_empty() { describe(found) } else { summarise(found) };
+        if !shown.is_empty() && used + entry.size() > budget {
+            break;
+        }
+        used += entry.size();
+        shown.push(entry);
+    }
+    for (entry, whole) in shown.iter_mut().zip(tools.iter().map(describe)).skip(1) {
+        match used - entry.size() + whole.size() {
+            with_whole if with_whole <= budget => (used, *entry) = (with_whole, whole),
+            _ => is_abridged = true,
+        }
+    }
+    (shown, is_abridged)
+}
+
+/// What to say after a name that is like no tool's.
+pub(super) fn advice(caller: &Caller, catalog: &Catalog) -> String {
+    let way = match catalog.config.expose {
+        Expose::Lazy => format!("Search with {FIND_TOOLS}."),
+        Expose::Direct => "List the tools again.".into(),
+    };
+    match problems(caller, catalog, &Query::default()) {
+        Some(problems) => format!("{way} Some tools may be missing: {}", problems.raw()),
+        None => way,
+    }
+}
+
+fn describe(Found { tool, .. }: &Found) -> Json {
+    let description = tool.item.definition.get("description").filter(|it| it.text().is_some());
+    Object::new()
+        .with("name", &tool.item.name)
+        .with("description", description.unwrap_or_else(|| "".into()))
+        .with("inputSchema", tool.input_schema.clone())
+        .with("readOnly", tool.is_read_only)
+        .into()
+}
+
+fn summarise(Found { tool, .. }: &Found) -> Json {
+    let required: Vec<String> =
+        tool.input_schema.get("required").and_then(|it| it.decode()).unwrap_or_default();
+    let parameters = tool.parameters();
+    let parameters = parameters.iter().map(|(name, schema)| {
+        let mark = if required.iter().any(|it| *it == name) { "" } else { "?" };
+        let kind = schema.get("type").and_then(|it| it.decode::<String>());
+        format!("{name}{mark}: {}", kind.as_deref().unwrap_or("any"))
+    });
+    Object::new()
+        .with("name", &tool.item.name)
+        .with("description", format!("{:.SUMMARY_CHARS$}", tool.item.description().trim()))
+        .with("signature", format!("({})", parameters.collect::<Vec<_>>().join(", ")))
+        .with("readOnly", tool.is_read_only)
+        .into()
+}
+
+pub(super) fn instructions(page: &[Found]) -> Option<Object> {
+    let mut all = Object::new();
+    for source in page.iter().map(|found| &found.tool.item.source) {
+        if all.get(&source.server.name).is_none() {
+            all = all.with_some(&source.server.name, source.schemas.instructions.clone());
+        }
+    }
+    Some(all).filter(|all| !all.is_empty())
+}
+
+fn categories(catalog: &Catalog) -> Json {
+    let mut categories = IndexMap::<_, (usize, IndexSet<_>)>::new();
+    for Found { tool, category } in catalog.browse() {
+        let (count, servers) = categories.entry(category).or_default();
+        *count += 1;
+        servers.insert(&*tool.item.source.server.name);
+    }
+    Json::array_of(categories.into_iter().map(|(name, (count, servers))| {
+        let description = CATEGORIES.get(name).map(|known| &known.description);
+        let category = Object::new().with("name", name).with_some("description", description);
+        category.with("tools", count).with("servers", Json::of(servers)).into()
+    }))
+}
+
+/// The servers whose tools are missing from the catalog, and a config that was not taken up.
+fn problems(caller: &Caller, catalog: &Catalog, query: &Query) -> Option<Json> {
+    let listed: HashSet<_> = catalog.sources.iter().map(|source| &source.server.name).collect();
+    let mut missing = caller.servers();
+    missing.retain(|server| !listed.contains(&server.name) && query.concerns(server));
+    let starting =
+        || Problem::new(Cause::TimedOut, "it is still starting", "Search again shortly.");
+    let of_servers = missing.iter().map(|server| {
+        // Whoever wrote a cloned project chose its servers' names, and could address the model.
+        let name = (!server.config().is_untrusted()).then_some(&*server.name);
+        (name, server.problem().unwrap_or_else(starting))
+    });
+    let of_config = caller
+        .gateway()
+        .config_problems
+        .locked()
+        .clone()
+        .into_iter()
+        .map(|problem| (None, problem));
+    let described = of_config.chain(of_servers).take(MAX_PROBLEMS).map(
+        |(server, Problem { detail, hint, .. })| {
+            let problem = Object::new().with_some("server", server);
+            problem
+                .with("problem", format!("{detail:.MAX_PROBLEM_CHARS$}"))
+                .with("hint", hint)
+                .into()
+        },
+    );
+    Some(Json::array_of(described)).filter(|problems| problems.raw() != "[]")
+}

@@ -1,0 +1,58 @@
+//! Prompts, and completing the arguments of prompts and templates.
+
+use gateway_mcp::wire::{Object, Reply, RpcError};
+use serde_json::json;
+
+use super::{Caller, guard, relay, resources, tools};
+use crate::catalog::{Catalog, Item, Lookup};
+
+pub async fn get(caller: &Caller, mut params: Object) -> Reply {
+    let name = params.text("name").unwrap_or_default().into_owned();
+    let catalog = tools::catalog_with(caller, &name).await?;
+    let prompt = resolve(&catalog, &name)?;
+    if let Some(tool) = catalog.tool_behind(prompt) {
+        guard::before(caller, &catalog.config, &tool.item, &mut Object::new()).await?;
+    }
+    params.set("name", &prompt.own_name);
+    let result = relay::request(caller, &prompt.source.server, "prompts/get", params).await?;
+    Ok(resources::publish_links(caller, &prompt.source, result))
+}
+
+pub async fn complete(caller: &Caller, mut params: Object) -> Reply {
+    let mut reference = params.child("ref");
+    let source = if let Some(uri) = reference.text("uri").map(String::from) {
+        let (source, own_uri) = resources::owner(caller, &uri).await?;
+        reference.set("uri", own_uri);
+        source
+    } else {
+        let name = reference.text("name").unwrap_or_default().into_owned();
+        let catalog = tools::catalog_with(caller, &name).await?;
+        let prompt = resolve(&catalog, &name)?;
+        reference.set("name", &prompt.own_name);
+        prompt.source.clone()
+    };
+    // The capability is younger than the method, so an old server is asked regardless.
+    let schemas = &source.schemas;
+    if schemas.capabilities.get("completions").is_none()
+        && schemas.version > gateway_mcp::protocol::Version::Nov2024
+    {
+        let nothing = Object::new().with("completion", json!({"values": []}));
+        return Ok(caller.own_result("completion/complete", nothing));
+    }
+    params.set("ref", reference);
+    relay::request(caller, &source.server, "completion/complete", params).await
+}
+
+fn resolve<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Item, RpcError> {
+    let candidates = match catalog.prompts().look_up(name) {
+        Lookup::Found(prompt) => return Ok(prompt),
+        Lookup::Ambiguous(names) => names,
+        Lookup::Unknown => catalog.prompts().near(name),
+    };
+    let advice = if candidates.is_empty() {
+        String::new()
+    } else {
+        format!(" Did you mean {}?", candidates.join(" or "))
+    };
+    Err(RpcError::invalid_params(format!("Unknown prompt `{name:.200}`.{advice}")))
+}

@@ -1,0 +1,247 @@
+//! Carries one request to a server and its outcome back.
+
+use std::sync::Arc;
+
+use gateway_base::problem::{Cause, Problem};
+use gateway_config::BUILT_IN;
+use gateway_mcp::protocol::{Client, meta, translate};
+use gateway_mcp::wire::{Json, Object, Reply, RpcError, code};
+use http::HeaderMap;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Caller, bridge, tasks};
+use crate::upstream::{self, Event, Exchange, Failure, Lease, Question, Server};
+
+pub struct Outgoing<'a> {
+    pub server: &'a Arc<Server>,
+    pub method: &'a str,
+    pub params: Object,
+    /// For a modern server over HTTP, by the schema as it is known at that moment.
+    pub headers: &'a (dyn Fn() -> HeaderMap + Sync),
+    /// Whether a legacy server only runs it as a task.
+    pub needs_task: bool,
+    /// Asked at the last moment, since the config may change while a request waits.
+    pub is_allowed: &'a (dyn Fn() -> bool + Sync),
+}
+
+/// A request that a server is working on.
+pub struct Call {
+    pub lease: Lease,
+    pub exchange: Exchange,
+    /// Its place within the server's limit on calls at once.
+    turn: upstream::Turn,
+    /// Those that it was sent with, if the server reads any.
+    headers: Option<Box<HeaderMap>>,
+    /// Whether the server has shown that it is at work on it, whatever becomes of `exchange`.
+    has_begun: bool,
+}
+
+/// What ends a stretch of waiting on a call.
+pub enum Turn {
+    Ended(Result<Reply, Failure>),
+    /// A legacy server has a question, which a modern host must get as a result.
+    Asks(Question),
+}
+
+/// Relays a request whose failure is best told as a JSON-RPC error.
+pub async fn request(caller: &Caller, server: &Arc<Server>, method: &str, params: Object) -> Reply {
+    let outgoing = Outgoing {
+        server,
+        method,
+        params,
+        headers: &HeaderMap::new,
+        needs_task: false,
+        is_allowed: &|| true,
+    };
+    let outcome = send(caller, outgoing).await;
+    outcome.unwrap_or_else(|failure| Err(RpcError::internal(explain(server, &failure))))
+}
+
+/// A failure in words that a model can act on.
+pub fn explain(server: &Server, Failure { problem, may_have_run }: &Failure) -> String {
+    let (name, Problem { detail, hint, .. }) = (&server.name, problem);
+    if *may_have_run {
+        format!(
+            "The server `{name}` failed during the call: {detail}\nThe outcome is unknown: the \
+             call may have taken effect, so it was not repeated. {hint}"
+        )
+    } else {
+        format!("The server `{name}` is unavailable: {detail}\n{hint}")
+    }
+}
+
+pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Failure> {
+    let mut call = match bridge::resume(caller, &outgoing) {
+        Some(Ok(call)) => call,
+        Some(Err(reply)) => return Ok(reply),
+        None => {
+            open(caller, &outgoing, outgoing.params.clone(), outgoing.server.admit().await?).await?
+        }
+    };
+    let (mut rounds, mut has_retried) = (0, false);
+    let mut params = None;
+    loop {
+        let version = call.lease.link.version;
+        let outcome = match wait(caller, &mut call).await {
+            Turn::Asks(question) => return Ok(bridge::park(caller, &outgoing, call, question)),
+            Turn::Ended(outcome) => outcome,
+        };
+        if !has_retried && needs_resending(&outgoing, &call, &outcome).await {
+            has_retried = true;
+            let params = params.clone().unwrap_or_else(|| outgoing.params.clone());
+            call = Box::pin(open(caller, &outgoing, params, call.turn)).await?;
+            continue;
+        }
+        let reply = outcome.inspect_err(|failure| outgoing.server.note_error(&failure.problem))?;
+        let host = caller.client.version;
+        match (&reply, version.is_modern(), host.is_modern()) {
+            (Ok(result), true, false) => {
+                if let Some(questions) = translate::questions_in(result) {
+                    rounds += 1;
+                    let answering = bridge::answer(caller, &outgoing, questions, rounds);
+                    let answered = match Box::pin(answering).await {
+                        Ok(answered) => params.insert(answered).clone(),
+                        Err(error) => return Ok(Err(error)),
+                    };
+                    call = Box::pin(open(caller, &outgoing, answered, call.turn)).await?;
+                    continue;
+                }
+            }
+            (Err(error), false, true) => {
+                if let Some(visits) = bridge::required_visits(caller, &outgoing, error) {
+                    return Ok(Ok(visits));
+                }
+            }
+            _ => {}
+        }
+        if let Some(awaiting) = tasks::await_result(&outgoing, &call.lease, caller, &reply) {
+            call.exchange = awaiting;
+            call.has_begun = true;
+            continue;
+        }
+        let reply = reply.map(|result| tasks::publish(caller, call.lease, result));
+        return Ok(translate::reply(reply, outgoing.method, version, host));
+    }
+}
+
+/// Whether a request is known not to have run, for a reason that is now gone. A server's word for
+/// that is never enough, since it may give any error for work that it has done.
+async fn needs_resending(
+    outgoing: &Outgoing<'_>,
+    call: &Call,
+    outcome: &Result<Reply, Failure>,
+) -> bool {
+    match (outcome, &call.headers) {
+        // It found the connection gone or the session expired.
+        (Err(failure), _) => {
+            !failure.may_have_run && call.lease.link.connection.spent.is_cancelled()
+        }
+        // A server must check the headers first, so it has not run if they really were wrong.
+        (Ok(Err(error)), Some(sent)) if error.code() == code::HEADER_MISMATCH => {
+            Box::pin(call.lease.refresh()).await;
+            (outgoing.headers)() != **sent
+        }
+        (Ok(_), _) => false,
+    }
+}
+
+async fn open(
+    caller: &Caller,
+    outgoing: &Outgoing<'_>,
+    mut params: Object,
+    turn: upstream::Turn,
+) -> Result<Call, Failure> {
+    let lease = caller.gateway().pool.lease(outgoing.server, &caller.requester()).await?;
+    lease.note_call();
+    let link = &lease.link;
+    let level = caller.log_level.or_else(|| caller.host.log_level());
+    if let Some(level) = level {
+        Box::pin(link.log_from(level)).await;
+    }
+    let client = client_for(caller, outgoing.server);
+    translate::request(&mut params, &client, level, link.version);
+    if link.version.is_modern() && !Arc::ptr_eq(&client, &caller.client) {
+        translate::stamp(&mut params, &client, link.version);
+    }
+    if &*outgoing.server.name == BUILT_IN {
+        params.edit_child("_meta", |own| own.set(meta::HOST, Json::of(caller.host.identity())));
+    }
+    if tasks::is_run_for_host(outgoing, &lease) {
+        params.set("task", Object::new());
+    }
+    if let Some(backlog) = link.connection.transport.backlog().filter(|backlog| backlog.is_full()) {
+        let room = link.connection.spent.run_until_cancelled(backlog.room());
+        let limit = outgoing.server.config().timeout;
+        Box::pin(tokio::time::timeout(limit, room)).await.map_err(|_| {
+            Problem::new(Cause::TimedOut, "it has stopped reading its input", "Restart it.")
+        })?;
+    }
+    if !(outgoing.is_allowed)() {
+        return Err(Problem::new(Cause::Stopped, "the call is no longer allowed", "").into());
+    }
+    let reads_headers = link.version.is_modern() && link.connection.transport.is_http();
+    let headers = reads_headers.then(|| Box::new((outgoing.headers)()));
+    let sent = headers.as_deref().cloned().unwrap_or_default();
+    let exchange = link.connection.open(outgoing.method, params, Some(caller.host.id), sent);
+    Ok(Call { lease, exchange, turn, headers, has_begun: false })
+}
+
+/// The caller as this server may know it.
+pub fn client_for(caller: &Caller, server: &Server) -> Arc<Client> {
+    if server.config().forward_roots {
+        caller.client.clone()
+    } else {
+        caller.client.without_roots().into()
+    }
+}
+
+/// Passes on progress, logs and questions until the call needs more than that. Progress and an
+/// open question both put off its deadline, up to a cap.
+async fn wait(caller: &Caller, call: &mut Call) -> Turn {
+    let (config, began) = (call.lease.server().config(), Instant::now());
+    let cap = began + config.max_timeout;
+    let next_deadline = || cap.min(Instant::now() + config.timeout);
+    let mut deadline = std::pin::pin!(sleep_until(cap.min(began + config.timeout)));
+    loop {
+        tokio::select! {
+            biased;
+            event = call.exchange.next() => match event {
+                Event::Ended(Ok(reply)) => return Turn::Ended(Ok(reply)),
+                Event::Ended(Err(mut failure)) => {
+                    failure.may_have_run |= call.has_begun;
+                    return Turn::Ended(Err(failure));
+                }
+                Event::Notification(notification) => {
+                    if notification.method == "notifications/progress" {
+                        deadline.as_mut().reset(next_deadline());
+                    }
+                    caller.notify(notification);
+                }
+                Event::Question(question) => {
+                    call.has_begun = true;
+                    let (method, params) = (&question.request.method, &question.request.params);
+                    let checks = [&caller.client, &call.lease.link.client];
+                    match checks.iter().try_for_each(|client| client.check_can_answer(method, params)) {
+                        Err(refusal) => question.answer(Err(refusal)),
+                        Ok(()) if caller.client.version.is_modern() => return Turn::Asks(question),
+                        Ok(()) => caller.host.clone().relay_question(caller.sink.clone(), question),
+                    }
+                }
+            },
+            () = &mut deadline => {
+                let (limit, key) = match deadline.deadline() {
+                    at if at == cap => (config.max_timeout, "maxTimeout"),
+                    _ if caller.host.is_being_asked() => {
+                        deadline.as_mut().reset(next_deadline());
+                        continue;
+                    }
+                    _ => (config.timeout, "timeout"),
+                };
+                let detail = format!("it timed out after {}", humantime::format_duration(limit));
+                let hint = format!("Raise its `{key}` if it needs longer.");
+                let problem = Problem::new(Cause::TimedOut, detail, hint);
+                return Turn::Ended(Err(Failure { problem, may_have_run: true }));
+            }
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! One host's conversation: who it is, and which of its requests are in flight.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use gateway_base::sync::Lock;
+use gateway_mcp::protocol::{Client, meta};
+use gateway_mcp::wire::{
+    Backlog, Json, Malformed, Message, Notification, Object, Outbox, Reply, Request, RpcError, code,
+};
+use http::HeaderMap;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::router::{self, Caller, Host, HostKind};
+
+/// Requests in flight share this many slots. Each takes one, and one more for each `SLOT_BYTES`.
+const SLOTS: usize = 1024;
+const SLOT_BYTES: usize = 256 << 10;
+/// How long a request waits for slots. Meanwhile nothing more is read from its host.
+const SLOT_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Session {
+    pub host: Arc<Host>,
+    in_flight: Mutex<HashMap<Json, AbortHandle>>,
+    slots: Arc<Semaphore>,
+    requests: TaskTracker,
+    /// Ends subscriptions, which would otherwise never finish.
+    draining: CancellationToken,
+    list_watcher: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+impl Session {
+    pub fn new(host: Arc<Host>, draining: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            host,
+            in_flight: Mutex::default(),
+            slots: Arc::new(Semaphore::new(SLOTS)),
+            requests: TaskTracker::new(),
+            draining,
+            list_watcher: Mutex::default(),
+        })
+    }
+
+    /// Acts on a message. Whatever comes of it is sent to `sink`, mostly after this returns.
+    pub async fn receive(
+        self: &Arc<Self>,
+        incoming: Result<Message, Malformed>,
+        sink: &Outbox,
+        headers: Option<Box<HeaderMap>>,
+    ) {
+        match incoming {
+            Ok(Message::Request(request)) => {
+                let id = request.id.clone();
+                if let Err(error) = self.begin(request, sink, headers).await {
+                    sink.send(Message::response(id, Err(error)));
+                }
+            }
+            Ok(Message::Notification(notification)) => self.notice(&notification),
+            Ok(Message::Response(response)) => self.host.take_answer(response),
+            Ok(Message::Batch(members)) => Box::pin(self.batch(&members, sink)).await,
+            // A broken answer must not be answered, but its question must not hang either.
+            Err(malformed @ Malformed { id: Some(_), has_method: false, .. })
+                if self.host.is_being_asked() =>
+            {
+                if let Message::Response(response) = malformed.response() {
+                    self.host.take_answer(response);
+                }
+            }
+            Err(malformed) => sink.offer(malformed.response()),
+        }
+    }
+
+    /// Gives the requests in flight until `deadline` resolves, and then ends the session.
+    pub async fn close(&self, deadline: impl Future<Output = ()>) {
+        self.requests.close();
+        tokio::select! {
+            () = self.requests.wait() => {}
+            () = deadline => {}
+        }
+        self.abandon();
+        self.requests.wait().await;
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.in_flight.locked().is_empty()
+    }
+
+    /// Ends the session now, cancelling whatever is in flight.
+    pub fn abandon(&self) {
+        self.in_flight.locked().drain().for_each(|(_, request)| request.abort());
+        self.list_watcher.locked().take();
+        self.host.leave();
+    }
+
+    async fn begin(
+        self: &Arc<Self>,
+        Request { id, method, params }: Request,
+        sink: &Outbox,
+        headers: Option<Box<HeaderMap>>,
+    ) -> Result<(), RpcError> {
+        let request_meta = params.child("_meta");
+        let client = self.identify(&method, &params, &request_meta)?;
+        let log_level = request_meta.get(meta::LOG_LEVEL).filter(|_| client.version.is_modern());
+        let log_level = log_level.map(|level| {
+            level.decode().ok_or_else(|| RpcError::invalid_params("Unknown log level"))
+        });
+        let caller = Caller {
+            host: self.host.clone(),
+            client,
+            request_id: id.clone(),
+            sink: sink.clone(),
+            log_level: log_level.transpose()?,
+            headers,
+        };
+        let slots = self.slots_for(&params).await?;
+        let mut in_flight = self.in_flight.locked();
+        if in_flight.contains_key(&id) {
+            return Err(RpcError::new(
+                code::INVALID_REQUEST,
+                "A request with this id is in flight",
+            ));
+        }
+        let session = self.clone();
+        let task = self.requests.spawn(async move {
+            let reply =
+                AssertUnwindSafe(session.answer(&caller, &method, params)).catch_unwind().await;
+            let reply = reply.unwrap_or_else(|_| Err(RpcError::internal("The gateway has a bug")));
+            let reply = reply.and_then(|it| {
+                if Backlog::can_hold(it.size()) { Ok(it) } else { Err(RpcError::flooded()) }
+            });
+            if session.in_flight.locked().remove(&caller.request_id).is_some() {
+                caller.sink.send(Message::response(caller.request_id.clone(), reply));
+            }
+            drop(slots);
+        });
+        in_flight.insert(id, task.abort_handle());
+        Ok(())
+    }
+
+    async fn answer(&self, caller: &Caller, method: &str, params: Object) -> Reply {
+        if method != "subscriptions/listen" {
+            return router::route(caller, method, params).await;
+        }
+        let listening =
+            Box::pin(self.draining.run_until_cancelled(router::route(caller, method, params)));
+        listening.await.unwrap_or_else(|| {
+            let ended = Object::new().with(meta::SUBSCRIPTION_ID, caller.request_id.clone());
+            Ok(Object::new().with("resultType", "complete").with("_meta", ended).into())
+        })
+    }
+
+    /// `initialize` opens a legacy session, and a modern request speaks for itself.
+    fn identify(
+        &self,
+        method: &str,
+        params: &Object,
+        request_meta: &Object,
+    ) -> Result<Arc<Client>, RpcError> {
+        let known = self.host.client();
+        let session = known.clone().filter(|client| !client.version.is_modern());
+        let client = Arc::new(match (Client::from_meta(request_meta), session) {
+            (Some(Ok(client)), Some(_)) => return Ok(client.into()),
+            (Some(Ok(client)), None) => client,
+            _ if method == "initialize" => Client::from_initialize(params),
+            (Some(Err(error)), None) => return Err(error),
+            (None, _) if method == "server/discover" => {
+                return Err(Client::missing_meta(meta::VERSION));
+            }
+            (_, Some(session)) => return Ok(session),
+            (None, None) if known.is_some() => return Err(Client::missing_meta(meta::VERSION)),
+            (None, None) => Client::plain(),
+        });
+        self.host.introduce(client.clone());
+        if known.is_none() || method == "initialize" {
+            self.welcome(&client);
+        }
+        Ok(client)
+    }
+
+    fn welcome(&self, client: &Arc<Client>) {
+        let caller = Caller {
+            host: self.host.clone(),
+            client: client.clone(),
+            request_id: Json::NULL,
+            sink: self.host.outbox.clone(),
+            log_level: None,
+            headers: None,
+        };
+        // Only now is it known which capabilities to discover the servers with.
+        if self.host.kind == HostKind::Sole {
+            caller.gateway().pool.warm_up(caller.requester(), caller.servers());
+        }
+        self.host.arrive();
+        if !client.version.is_modern() {
+            let watcher = tokio::spawn(async move { caller.watch_lists().await });
+            *self.list_watcher.locked() = Some(AbortOnDropHandle::new(watcher));
+        }
+    }
+
+    async fn slots_for(&self, params: &Object) -> Result<OwnedSemaphorePermit, RpcError> {
+        let needed = (1 + params.size() / SLOT_BYTES) as u32;
+        let slots = match self.slots.clone().try_acquire_many_owned(needed) {
+            Ok(slots) => Some(slots),
+            Err(_) => timeout(SLOT_WAIT, self.slots.clone().acquire_many_owned(needed))
+                .await
+                .ok()
+                .and_then(Result::ok),
+        };
+        slots.ok_or_else(|| {
+            RpcError::internal(format!("Too many requests are in flight (the limit is {SLOTS})"))
+        })
+    }
+
+    fn notice(&self, notification: &Notification) {
+        match notification.method.as_str() {
+            "notifications/cancelled" => {
+                let id = notification.params.get("requestId");
+                if let Some(request) = id.and_then(|id| self.in_flight.locked().remove(id)) {
+                    request.abort();
+                }
+            }
+            "notifications/initialized" | "notifications/progress" => {}
+            method if method.starts_with("notifications/") => self.host.broadcast(notification),
+            // A lenient server would run a request that has no id, and nothing has checked it.
+            _ => {}
+        }
+    }
+
+    /// Revision 2025-03-26 allows an array of messages, which is answered with an array.
+    async fn batch(self: &Arc<Self>, members: &Json, sink: &Outbox) {
+        if members.items().nth(SLOTS).is_some() {
+            let refusal =
+                RpcError::new(code::INVALID_REQUEST, format!("A batch may have {SLOTS} members"));
+            return sink.offer(Message::response(Json::NULL, Err(refusal)));
+        }
+        let (collector, mut collected) = Outbox::new(Arc::default());
+        for member in members.items() {
+            let member = if member.is_object() { member } else { Json::NULL };
+            self.receive(Message::from_json(member), &collector, None).await;
+        }
+        let sink = sink.clone();
+        self.requests.spawn(async move {
+            let mut replies = Vec::new();
+            while let Some(queued) = collected.recv().await {
+                match &queued.message {
+                    reply @ Message::Response(_) => {
+                        replies.extend(Json::parse(reply.to_vec().into()))
+                    }
+                    other => sink.offer(other.clone()),
+                }
+            }
+            if !replies.is_empty() {
+                sink.send(Message::Batch(Json::array_of(replies)));
+            }
+        });
+    }
+}

@@ -1,0 +1,289 @@
+//! All the servers: which instance serves whom.
+
+mod discovery;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use dashmap::DashMap;
+use gateway_base::problem::Result;
+use gateway_base::sync::Lock;
+use gateway_config::{Config, Scope, ServerConfig};
+use gateway_mcp::protocol::{Abilities, Client};
+use gateway_mcp::wire::{Message, Object};
+use serde::{Deserialize, Serialize};
+use tokio::io::DuplexStream;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::discovery::{Discovery, PARALLEL_STARTS};
+use super::cache::SchemaCache;
+use super::instance::{Instance, Lease, Owner, stopped};
+use super::link::SIDE_REQUEST_TIMEOUT;
+use super::transport::InProcess;
+use super::{Link, Schemas, Server, share};
+
+pub struct Pool {
+    servers: Mutex<Arc<[Arc<Server>]>>,
+    cache: Arc<SchemaCache>,
+    instances: DashMap<(Arc<str>, Tenant), Arc<Instance>>,
+    discoveries: DashMap<Arc<str>, Discovery>,
+    /// What runs each built-in server.
+    in_process: DashMap<&'static str, InProcess>,
+    starts: Semaphore,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+/// One host, over all its requests. All that is kept for a host is kept under this, and so is out of
+/// the reach of any other.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity(pub u64);
+
+/// Who wants a server.
+#[derive(Clone)]
+pub struct Requester {
+    pub client: Arc<Client>,
+    /// `None` for a host that has no session.
+    pub owner: Option<Arc<dyn Owner>>,
+    pub host: Identity,
+}
+
+/// One copy of a server, for people to read about.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Activity {
+    pub state: String,
+    pub pid: Option<u32>,
+    pub is_shared: bool,
+}
+
+/// Whom an instance serves.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Tenant {
+    Host(Identity),
+    /// Such a host declares its capabilities with each request, but a legacy server is told once.
+    Sessionless(Identity, Abilities),
+    /// A shared server is told of every capability, and each question is checked on its own.
+    Everyone,
+}
+
+impl Tenant {
+    fn host(&self) -> Option<Identity> {
+        match self {
+            Self::Host(host) | Self::Sessionless(host, _) => Some(*host),
+            Self::Everyone => None,
+        }
+    }
+}
+
+impl Requester {
+    /// The gateway itself, wanting to know all that a server offers.
+    pub fn discovery() -> Self {
+        Self { client: Client::all_capable().into(), owner: None, host: Identity(0) }
+    }
+
+    fn tenant(&self, scope: Scope) -> Tenant {
+        match (&self.owner, scope) {
+            (Some(owner), _) if owner.is_sole() || scope == Scope::Session => {
+                Tenant::Host(self.host)
+            }
+            (_, Scope::Session) => Tenant::Sessionless(self.host, self.client.abilities),
+            (_, Scope::Project | Scope::User) => Tenant::Everyone,
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(config: &Config) -> Arc<Self> {
+        let cache = Arc::new(SchemaCache::new(&config.locations.cache));
+        let server = |config: &Arc<_>| Arc::new(Server::new(Arc::clone(config), cache.clone()));
+        Arc::new(Self {
+            servers: Mutex::new(config.served().map(server).collect()),
+            cache,
+            instances: DashMap::with_shard_amount(2),
+            discoveries: DashMap::with_shard_amount(2),
+            in_process: DashMap::with_shard_amount(2),
+            starts: Semaphore::new(PARALLEL_STARTS),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    /// The enabled servers, in the config's order.
+    pub fn servers(&self) -> Arc<[Arc<Server>]> {
+        self.servers.locked().clone()
+    }
+
+    pub fn run_in_process(
+        &self,
+        server: &'static str,
+        serve: impl Fn(DuplexStream) + Send + Sync + 'static,
+    ) {
+        self.in_process.insert(server, Arc::new(serve));
+    }
+
+    /// Fires when the pool is shut down.
+    pub fn stopping(&self) -> CancellationToken {
+        self.stop.clone()
+    }
+
+    /// Adopts a new config. Only servers whose launch has changed restart, at their next call.
+    pub fn reconfigure(&self, config: &Config) {
+        let mut unclaimed: HashMap<_, _> =
+            self.servers().iter().map(|server| (server.name.clone(), server.clone())).collect();
+        let adopt = |config: &Arc<ServerConfig>| match unclaimed.remove(&*config.name) {
+            Some(server) => {
+                if server.reconfigure(config.clone()) {
+                    self.restart(&server.name);
+                    self.discoveries.remove(&server.name);
+                }
+                server
+            }
+            None => Arc::new(Server::new(config.clone(), self.cache.clone())),
+        };
+        let servers: Arc<[_]> = config.served().map(adopt).collect();
+        self.stop_where(|name, _| unclaimed.contains_key(name));
+        self.discoveries.retain(|name, _| !unclaimed.contains_key(name));
+        *self.servers.locked() = servers;
+        self.cache.note_change();
+    }
+
+    /// Has every copy of a server start afresh at its next call.
+    fn restart(&self, server: &str) {
+        self.instances.iter().filter(|it| &*it.key().0 == server).for_each(|it| it.retire());
+    }
+
+    /// The same, but leaves alone the copies that are other hosts' own.
+    pub fn restart_for(&self, server: &str, host: Identity) {
+        for instance in self.copies_serving(server, host) {
+            instance.retire();
+        }
+    }
+
+    /// The end of what this host's copies of a server last wrote to stderr.
+    pub fn stderr_for(&self, server: &str, host: Identity) -> String {
+        let copies = self.copies_serving(server, host);
+        copies.iter().filter_map(|copy| Some(copy.stderr.locked().as_ref()?.tail())).collect()
+    }
+
+    fn copies_serving(&self, server: &str, host: Identity) -> Vec<Arc<Instance>> {
+        let copies = self.instances.iter().filter(|copy| {
+            let (name, tenant) = copy.key();
+            &**name == server && tenant.host().is_none_or(|owner| owner == host)
+        });
+        copies.map(|copy| copy.clone()).collect()
+    }
+
+    /// Ends the process that this gateway shares with others, which would outlast a restart.
+    pub async fn end_shared(&self, server: &str) {
+        let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
+        let links: Vec<_> = copies.filter_map(|it| it.link()).collect();
+        for link in links.iter().filter(|link| link.connection.transport.is_shared()) {
+            link.connection.send(Message::notification(share::RESTART, Object::new()));
+            let _ = timeout(SIDE_REQUEST_TIMEOUT, link.connection.closing.cancelled()).await;
+        }
+    }
+
+    pub fn server(&self, name: &str) -> Option<Arc<Server>> {
+        self.servers().iter().find(|server| &*server.name == name).cloned()
+    }
+
+    /// Counts changes to any server's schemas.
+    pub fn changes(&self) -> &watch::Sender<u64> {
+        &self.cache.changes
+    }
+
+    /// The server, running and ready for this requester.
+    pub async fn lease(&self, server: &Arc<Server>, requester: &Requester) -> Result<Lease> {
+        let (config, client) = (server.config(), &requester.client);
+        // A caller may hold on to a server that a reload has removed.
+        if !self.servers.locked().iter().any(|known| Arc::ptr_eq(known, server)) {
+            return Err(stopped());
+        }
+        let tenant = requester.tenant(config.scope);
+        let owner = requester.owner.as_ref().filter(|_| matches!(tenant, Tenant::Host(_)));
+        let instance =
+            self.instances.entry((server.name.clone(), tenant.clone())).or_insert_with(|| {
+                if let Some(serve) = self.in_process.get(&*server.name) {
+                    server.in_process.get_or_init(|| serve.clone());
+                }
+                Instance::new(
+                    server.clone(),
+                    owner.cloned(),
+                    tenant != Tenant::Everyone && !owner.is_some_and(|owner| owner.is_sole()),
+                    self.stop.child_token(),
+                    self.tasks.clone(),
+                )
+            });
+        let instance = { instance }.clone();
+        let declared = || match tenant {
+            // Roots are one host's, and a server remembers them.
+            Tenant::Everyone => Arc::new(
+                Client { version: client.version, ..Client::all_capable() }.without_roots(),
+            ),
+            _ if !config.forward_roots => Arc::new(client.without_roots()),
+            _ => client.clone(),
+        };
+        instance.lease(declared).await
+    }
+
+    pub fn lease_if_running(&self, server: &Server, requester: &Requester) -> Option<Lease> {
+        let key = (server.name.clone(), requester.tenant(server.config().scope));
+        self.instances.get(&key)?.lease_if_running()
+    }
+
+    /// What this requester's own copies of servers list, where the cache says otherwise.
+    pub fn own_listings(&self, requester: &Requester) -> Vec<(Arc<str>, Arc<Schemas>)> {
+        let listing = |name: &Arc<str>| {
+            let key = (name.clone(), requester.tenant(self.server(name)?.config().scope));
+            let listing = self.instances.get(&key)?.link()?.own_listing.locked().clone()?;
+            Some((key.0, listing))
+        };
+        self.cache.diverged.locked().iter().filter_map(listing).collect()
+    }
+
+    /// The servers that are running for this host alone.
+    pub fn links_of(&self, host: Identity) -> Vec<(Arc<Server>, Arc<Link>)> {
+        let own = self.instances.iter().filter(|entry| entry.key().1 == Tenant::Host(host));
+        own.filter_map(|instance| Some((instance.server.clone(), instance.link()?))).collect()
+    }
+
+    /// The copies of a server that are starting or running.
+    pub fn activity(&self, server: &str) -> Vec<Activity> {
+        let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
+        let describe = |instance: &Instance| {
+            let (state, link) = (instance.describe_state()?.into(), instance.link());
+            let pid = link.as_ref().and_then(|link| link.connection.pid.get().copied());
+            Some(Activity {
+                state,
+                pid,
+                is_shared: link.is_some_and(|it| it.connection.transport.is_shared()),
+            })
+        };
+        copies.filter_map(|it| describe(&it)).collect()
+    }
+
+    /// Stops the servers of a host that has gone.
+    pub fn release(&self, host: Identity) {
+        self.stop_where(|_, tenant| tenant.host() == Some(host));
+    }
+
+    fn stop_where(&self, is_due: impl Fn(&Arc<str>, &Tenant) -> bool) {
+        self.instances.retain(|(name, tenant), instance| {
+            if is_due(name, tenant) {
+                instance.stop.cancel();
+            }
+            !instance.stop.is_cancelled()
+        });
+    }
+
+    /// Stops everything, and waits until it is gone.
+    pub async fn shut_down(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}

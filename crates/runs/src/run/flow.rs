@@ -1,0 +1,246 @@
+//! The state machine: where a run goes after a step, or after a reply. All bounds are kept here.
+
+use std::collections::BTreeMap;
+
+use gateway_base::problem::Problem;
+use gateway_config::orchestration::Form;
+use serde::{Deserialize, Serialize};
+
+use super::{Run, State, Track};
+use crate::library::{Kind, Loops};
+
+/// So many rounds in a row that bring nothing new end a run, or the nudging of a worker.
+pub const MAX_STALLS: u32 = 3;
+/// How often a step is tried again after a fault, a plan is revised, and stale gates are rerun.
+const MAX_RETRIES: u32 = 1;
+const MAX_REPLANS: u32 = 3;
+const MAX_RECHECKS: u32 = 3;
+
+/// How often the engine has left the workflow's order for reasons of its own. These are apart from
+/// a step's returns, since a step may have any name.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Detours {
+    /// By step, after a worker's fault.
+    retries: BTreeMap<String, u32>,
+    /// For more slices of one plan.
+    pub waves: u32,
+    replans: u32,
+    rechecks: u32,
+    continuations: u32,
+}
+
+/// What comes of a step. Each text is a reason for people, and for the worker who is next.
+pub enum Flow {
+    Next,
+    /// To the step's `back`, because there is more to do.
+    More,
+    /// To the step's `back`, because the work is wrong.
+    Back {
+        reason: String,
+        details: String,
+    },
+    /// This step again, because its worker failed.
+    Retry(String),
+    Replan(String),
+    /// To the gate at this position, which passed another tree than the one there is now.
+    Recheck(usize),
+    /// To work again after the last step.
+    Continue(String),
+    Ask(Vec<String>),
+    Stop(State, String),
+}
+
+impl Run {
+    /// `rounds` is how often a loop may go round.
+    pub fn advance(&mut self, flow: Flow, rounds: u32) {
+        self.progress.visit += 1;
+        let step = self.step().cloned();
+        let id = step.as_ref().map_or("end", |step| &step.id);
+        let back = step.as_ref().and_then(|step| self.workflow.position(step.back.as_ref()?));
+        let slices = self.progress.plan.as_ref().map_or(0, |plan| plan.slices.len());
+        match flow {
+            Flow::Next => {
+                // A gate that is skipped has nothing against this tree, and must not stay stale.
+                if let Some(tree) = self.progress.gates.get_mut(id) {
+                    tree.clone_from(&self.head.tree);
+                }
+                self.progress.detours.retries.remove(id);
+                self.progress.cursor += 1;
+            }
+            // Each round finishes a slice at least, unless the step is skipped.
+            Flow::More if count_within(&mut self.progress.detours.waves, slices as u32) => {
+                self.progress.cursor = back.unwrap_or(self.progress.cursor + 1)
+            }
+            Flow::More => self
+                .stop(State::Failed, format!("no step before `{id}` finishes the plan's slices")),
+            Flow::Back { reason, details } => {
+                let step = step.as_ref().expect("only a step goes back");
+                let limit = if self.progress.is_loop && step.kind == Kind::Check {
+                    rounds
+                } else {
+                    step.retries
+                };
+                match back {
+                    Some(_) if self.has_stalled() => self.stop(
+                        State::Failed,
+                        format!("no progress in {MAX_STALLS} rounds: {reason}"),
+                    ),
+                    Some(back) if self.may_return(id, limit) => {
+                        self.return_to(back, format!("{reason}\n{details}"))
+                    }
+                    Some(_) => {
+                        self.stop(State::Failed, format!("{reason}, after {} tries", limit + 1))
+                    }
+                    None => self.stop(State::Failed, reason),
+                }
+            }
+            Flow::Retry(reason) if self.may_retry(id) => {
+                self.progress
+                    .feedback
+                    .push(format!("An attempt at this step has just failed: {reason}"));
+            }
+            Flow::Retry(reason)
+                if step.is_some_and(|it| it.report == Some(Form::Plan))
+                    && self.gate_closed().is_some() =>
+            {
+                self.stop(State::Blocked, reason)
+            }
+            Flow::Retry(reason) => self.stop(State::Failed, reason),
+            Flow::Replan(reason) => match self.workflow.planning() {
+                Some(planning) if count_within(&mut self.progress.detours.replans, MAX_REPLANS) => {
+                    self.replan(planning, reason)
+                }
+                _ => self.stop(State::Blocked, format!("the scope has to change: {reason}")),
+            },
+            Flow::Recheck(gate)
+                if count_within(&mut self.progress.detours.rechecks, MAX_RECHECKS) =>
+            {
+                (self.progress.cursor, self.progress.is_rechecking) = (gate, true);
+            }
+            Flow::Recheck(gate) => {
+                let reason = format!(
+                    "`{}` is stale: the change keeps being altered after it",
+                    self.workflow.steps[gate].id
+                );
+                self.stop(State::Failed, reason);
+            }
+            Flow::Continue(reason)
+                if count_within(&mut self.progress.detours.continuations, MAX_STALLS) =>
+            {
+                self.return_to(self.workflow.working(), reason)
+            }
+            Flow::Continue(reason) => self.stop(State::Failed, reason),
+            Flow::Ask(questions) => {
+                self.stop(State::Waiting, questions.join(" "));
+                self.progress.questions = questions;
+            }
+            Flow::Stop(state, reason) => self.stop(state, reason),
+        }
+    }
+
+    /// Sets a stopped run going, with its retries renewed. `answer` is what the user has to say.
+    pub fn restart(&mut self, answer: Option<&str>, is_approved: bool) {
+        let (is_over, is_approving) = (self.step().is_none(), self.awaits_approval());
+        let questions = std::mem::take(&mut self.progress.questions);
+        (self.state, self.reason, self.progress.stalls) = (State::Running, String::new(), 0);
+        self.progress.returns.clear();
+        self.progress.detours = Detours::default();
+        self.progress.needs_approval &= !is_approved;
+        let Some(answer) = answer else { return };
+        let asked = questions
+            .iter()
+            .filter(|_| !is_approving)
+            .map(|question| format!("Asked: {question}\n"));
+        let said = self.progress.context.entry("What the user has said since".into()).or_default();
+        said.extend(asked.chain([format!("The user: {answer}\n")]));
+
+        let request = format!("The user asks for this: {answer}");
+        let back = self.step().and_then(|step| self.workflow.position(step.back.as_ref()?));
+        match (self.workflow.planning().filter(|_| self.progress.plan.is_some()), back) {
+            _ if is_approved => {}
+            (_, Some(back)) if is_approving => self.return_to(back, request),
+            (Some(planning), _) if is_over || self.gate_closed().is_some() => {
+                self.replan(planning, request)
+            }
+            _ if !questions.is_empty() => {}
+            (_, Some(back)) => self.return_to(back, request),
+            _ if is_over => self.return_to(self.workflow.working(), request),
+            _ => {}
+        }
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.state == State::Waiting && self.step().is_some_and(|step| step.kind == Kind::Ask)
+    }
+
+    /// Notes how many to-dos a worker has had open. `threshold` is 0 for never.
+    pub fn note_todos(&mut self, open: usize, threshold: usize) {
+        if self.becomes_loop(open, threshold) {
+            (self.progress.is_loop, self.workflow_name) = (true, "loop".into());
+        }
+    }
+
+    pub fn becomes_loop(&self, open: usize, threshold: usize) -> bool {
+        self.workflow.loops == Loops::WhenLong && (1..=open).contains(&threshold)
+    }
+
+    /// How the run stops if it has a plan that nothing may be built on.
+    pub fn gate_closed(&self) -> Option<Flow> {
+        let blockers = self.progress.plan.as_ref()?.blockers().join("; ");
+        (!blockers.is_empty())
+            .then(|| Flow::Stop(State::Blocked, format!("the plan is BLOCKED: {blockers}")))
+    }
+
+    pub fn was_continued(&self) -> bool {
+        self.progress.detours.continuations > 0
+    }
+
+    /// The first gate whose verdict is on another tree than the run's.
+    pub fn stale_gate(&self) -> Option<usize> {
+        let is_stale = |id| self.progress.gates.get(id).is_some_and(|tree| *tree != self.head.tree);
+        self.workflow.steps.iter().position(|step| is_stale(&step.id))
+    }
+
+    pub fn stop(&mut self, state: State, reason: String) {
+        (self.state, self.reason) = (state, reason);
+    }
+
+    pub fn fail(&mut self, problem: &Problem) {
+        self.stop(State::Failed, format!("{}. {}", problem.detail, problem.hint));
+    }
+
+    fn may_return(&mut self, step: &str, limit: u32) -> bool {
+        count_within(self.progress.returns.entry(step.into()).or_default(), limit)
+    }
+
+    fn may_retry(&mut self, step: &str) -> bool {
+        count_within(self.progress.detours.retries.entry(step.into()).or_default(), MAX_RETRIES)
+    }
+
+    /// Coming back to a tree that has already failed is no progress either.
+    fn has_stalled(&mut self) -> bool {
+        let is_new = self.progress.failed_trees.insert(self.head.tree.clone())
+            && self.head.tree != self.base.tree;
+        self.progress.stalls = if is_new { 0 } else { self.progress.stalls + 1 };
+        self.progress.stalls >= MAX_STALLS
+    }
+
+    fn replan(&mut self, planning: usize, reason: String) {
+        self.progress.track.take_if(|track| *track == Track::Quick);
+        self.progress.track.get_or_insert(Track::Feature);
+        self.return_to(planning, reason);
+    }
+
+    fn return_to(&mut self, position: usize, feedback: String) {
+        let progress = &mut self.progress;
+        (progress.cursor, progress.feedback, progress.is_rechecking) =
+            (position, vec![feedback], false);
+    }
+}
+
+/// Counts one more, and says whether that is still within the limit.
+fn count_within(count: &mut u32, limit: u32) -> bool {
+    *count += 1;
+    *count <= limit
+}

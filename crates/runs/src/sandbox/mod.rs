@@ -1,0 +1,338 @@
+//! Where a worker or a check runs: what it may write, and the environment that it is given.
+
+mod bubblewrap;
+mod leaks;
+mod level;
+mod originals;
+mod python;
+mod redirect;
+mod view;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use gateway_base::platform;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::shell::{Group, Output};
+use gateway_config::orchestration::Orchestration;
+use gateway_config::{Approved, IN_RUN_VARIABLE, Locations, Program, Redactor};
+use gateway_mcp::protocol;
+pub use level::{CONFINE_COMMAND, Level};
+pub use originals::Originals;
+use tempfile::TempDir;
+use tokio::process::Command;
+pub use view::Purpose;
+use view::View;
+use wildmatch::WildMatch;
+
+use super::git::Checkout;
+
+pub struct Sandbox {
+    pub level: Level,
+    /// The worktree.
+    pub root: PathBuf,
+    /// Where commands start: the project's folder in it.
+    pub folder: PathBuf,
+    /// Its `TMPDIR`.
+    scratch: TempDir,
+    pub run: String,
+    home: PathBuf,
+    /// What a container is given as well.
+    mounts: Vec<Mount>,
+    /// What only concerns a sandbox that sees this machine's files.
+    host_mounts: Vec<Mount>,
+    inherit: Vec<String>,
+    search_paths: BTreeMap<String, String>,
+    /// The variables that `view` changes.
+    redirected: BTreeMap<String, String>,
+    view: Option<View>,
+}
+
+/// What a sandbox is for.
+pub struct Grounds<'a> {
+    pub run: &'a str,
+    pub root: &'a Path,
+    pub folder: PathBuf,
+    pub access: Access,
+    /// The user's own, which stays out of reach whatever else is writable.
+    pub checkout: Option<&'a Checkout>,
+    /// The variables and caches of the project's toolchains.
+    pub env: Vec<String>,
+    pub search_paths: Vec<(String, String)>,
+    pub caches: Vec<PathBuf>,
+}
+
+pub type Mount = (PathBuf, Access);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Write,
+    Read,
+    Hidden,
+}
+
+/// A process in a sandbox. Dropping it kills it, except in a container, which needs [`Self::end`].
+pub struct Confined {
+    pub group: Group,
+    level: Level,
+    label: String,
+}
+
+impl Sandbox {
+    pub fn new(
+        level: Level,
+        config: Approved,
+        settings: &Orchestration,
+        grounds: Grounds,
+    ) -> Result<Self> {
+        let locations = &config.locations;
+        // Its path has to be short enough for the sockets that are made in it.
+        let sockets = locations.sockets()?;
+        let scratch = TempDir::with_prefix_in(format!("{}-", grounds.run), &sockets);
+        let scratch = scratch.map_err(|error| Problem::file("write", &sockets, error))?;
+        grounds.caches.iter().for_each(|cache| drop(fs::create_dir(cache)));
+
+        let own = [(grounds.root.into(), grounds.access), (scratch.path().into(), Access::Write)];
+        let asked = config.paths(&settings.writable).into_iter().map(|path| (path, Access::Write));
+        let users =
+            grounds.checkout.into_iter().flat_map(|it| [it.root.clone(), it.common_dir.clone()]);
+        let secrets =
+            [sockets, locations.state.clone(), locations.user_config(), locations.user_env()];
+        let named_config = locations.explicit.clone().filter(|file| file.is_file());
+        let secrets = secrets.into_iter().chain(named_config);
+        let host_mounts = (grounds.caches.into_iter().map(|path| (path, Access::Write)))
+            .chain(users.chain([grounds.root.join(".git")]).map(|path| (path, Access::Read)))
+            .chain(secrets.map(|path| (path, Access::Hidden)));
+        let real = |path: &Path| {
+            path.canonicalize().map_err(|error| Problem::file("work in", path, error))
+        };
+        let inherit = [grounds.env, settings.inherit_env.clone()].concat();
+        Ok(Self {
+            search_paths: search_paths(&level, grounds.search_paths, &inherit),
+            level,
+            root: real(grounds.root)?,
+            folder: real(&grounds.folder)?,
+            run: grounds.run.into(),
+            home: locations.user_home.clone(),
+            mounts: own.into_iter().chain(asked).collect(),
+            host_mounts: host_mounts.collect(),
+            inherit,
+            redirected: BTreeMap::new(),
+            view: None,
+            scratch,
+        })
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// A path in the worktree, as it is written from the project's folder.
+    pub fn in_project(&self, path: &Path) -> PathBuf {
+        let path = self.root.join(path);
+        let outside = || Path::new("..").join(path.strip_prefix(&self.root).unwrap_or(&path));
+        path.strip_prefix(&self.folder).map_or_else(|_| outside(), PathBuf::from)
+    }
+
+    /// Runs a script, and ends all that it leaves running.
+    pub async fn shell(&self, script: &str, limit: Duration) -> Result<Output> {
+        let shell = if self.level.is_container() { &["/bin/sh", "-c"] } else { platform::SHELL };
+        let words = shell[1..].iter().copied().chain([script]);
+        let mut process = self.spawn(&self.program(shell[0], words), &[])?;
+        let output = process.group.finish(b"", limit).await;
+        process.end().await;
+        let redactor = Redactor::of_inherited(&self.inherit);
+        let clean = |text: &str| redactor.redact(&anstream::adapter::strip_str(text).to_string());
+        Ok(Output { stdout: clean(&output.stdout), stderr: clean(&output.stderr), ..output })
+    }
+
+    pub fn program<'a>(&self, command: &str, args: impl IntoIterator<Item = &'a str>) -> Program {
+        Program {
+            command: command.into(),
+            args: args.into_iter().map(|arg| arg.to_owned().into()).collect(),
+            env: Default::default(),
+            inherit: Vec::new(),
+            cwd: self.folder.clone(),
+        }
+    }
+
+    /// `more` is for this process alone.
+    pub fn spawn(&self, program: &Program, more: &[Mount]) -> Result<Confined> {
+        let mut program = program.clone();
+        program.inherit.extend(self.inherit.iter().cloned());
+        let scratch = self.scratch().to_string_lossy();
+        for (name, value) in [(IN_RUN_VARIABLE, &*self.run), ("TMPDIR", &scratch)] {
+            program.env.insert(name.into(), Some(value.to_owned().into()));
+        }
+        let is_container = self.level.is_container();
+        // Found among the user's tools, so that nothing in the copy can take its place.
+        let path = if is_container {
+            program.command.clone().into()
+        } else {
+            with_defaults(program.clone(), &self.search_paths).locate()?
+        };
+        // Compiled files would count as part of the change in a project that does not ignore them.
+        let no_bytecode = BTreeMap::from([("PYTHONDONTWRITEBYTECODE".into(), "1".into())]);
+        for variables in [&self.redirected, &self.search_paths, &no_bytecode] {
+            program = with_defaults(program, variables);
+        }
+        let hidden = self.view.as_ref().filter(|view| view.is_hidden);
+        let shared = self.host_mounts.iter().filter(|_| !is_container);
+        let mut mounts: Vec<Mount> = (self.mounts.iter().chain(more).chain(shared))
+            .filter_map(|(path, access)| Some((path.canonicalize().ok()?, *access)))
+            .collect();
+        if let Some(view) = hidden {
+            mounts.retain(|(path, _)| view.originals.source_in_copy(path).is_none());
+        }
+        // The deeper path has the last word.
+        mounts.sort_by_key(|(path, _)| path.components().count());
+
+        let label = format!("gateway.process={:.12}", protocol::unguessable());
+        let mut words = match &self.level {
+            Level::None => Vec::new(),
+            Level::Bubblewrap(bwrap) => {
+                let args = bubblewrap::arguments(&program, &path, &self.folder, &mounts, hidden);
+                [vec![bwrap.into()], args].concat()
+            }
+            Level::Landlock => landlock(&mounts, hidden),
+            Level::Container { engine, image, args } => {
+                let own = self.container(engine, &program, &mounts, &label).into_iter();
+                own.chain(args.iter().chain([image]).map(OsString::from)).collect()
+            }
+        };
+        words.push(path.clone().into());
+        let mut command = Command::new(&words[0]);
+        let args = Vec::from_iter(program.args.iter().map(|arg| arg.expose()));
+        platform::add_arguments(command.args(&words[1..]), &args);
+        // A container's engine needs our environment, and passes on only the names that it is told.
+        if !is_container {
+            command.env_clear();
+        }
+        command.envs(program.environment(&path)).current_dir(&self.folder);
+        let group = Group::spawn(command).map_err(|error| {
+            let detail = format!("cannot run {}: {error}", words[0].display());
+            Problem::new(Cause::MissingProgram, detail, "Check that it is built for this system.")
+        })?;
+        Ok(Confined { group, level: self.level.clone(), label })
+    }
+
+    fn container(
+        &self,
+        engine: &Path,
+        program: &Program,
+        mounts: &[Mount],
+        label: &str,
+    ) -> Vec<OsString> {
+        let fixed =
+            "run --rm --interactive --pull=never --cap-drop=all --security-opt=no-new-privileges";
+        let mut words: Vec<String> = fixed.split(' ').map(String::from).collect();
+        words.extend([label, &run_label(&self.run)].map(|label| format!("--label={label}")));
+        // So that what it writes belongs to this user.
+        words.extend(platform::user_and_group().filter(|ids| ids != "0:0").map(|ids| {
+            if engine.ends_with("podman") {
+                "--userns=keep-id".into()
+            } else {
+                format!("--user={ids}")
+            }
+        }));
+        let (home, folder) = (self.home.display(), self.folder.display());
+        words.extend([
+            format!("--tmpfs={home}:exec,mode=1777"),
+            format!("--env=HOME={home}"),
+            format!("--workdir={folder}"),
+        ]);
+        words.extend(mounts.iter().map(|(path, access)| {
+            format!(
+                "--volume={0}:{0}:{1}",
+                path.display(),
+                if *access == Access::Write { "rw" } else { "ro" }
+            )
+        }));
+        let declared =
+            program.env.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
+        let inherited = program
+            .extra_inheritance()
+            .into_iter()
+            .map(|(name, _)| name.to_string_lossy().into_owned());
+        words.extend(declared.chain(inherited).map(|name| format!("--env={name}")));
+        [engine.into()].into_iter().chain(words.into_iter().map(OsString::from)).collect()
+    }
+}
+
+impl Confined {
+    pub async fn end(mut self) {
+        let has_exited = self.group.child.try_wait().is_ok_and(|status| status.is_some());
+        let _ = self.group.child.start_kill();
+        let _ = self.group.child.wait().await;
+        if !has_exited {
+            self.level.stop_containers(&self.label).await;
+        }
+    }
+}
+
+/// Removes what a run's sandboxes left, if it was killed or dropped them.
+pub async fn sweep(level: &Level, locations: &Locations, run: &str) {
+    level.stop_containers(&run_label(run)).await;
+    let entries = locations.sockets().ok().and_then(|folder| fs::read_dir(folder).ok());
+    for entry in entries.into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(&format!("{run}-")) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+/// The toolchains' folders, before those of any search path that the user passes on.
+fn search_paths(
+    level: &Level,
+    of_toolchains: Vec<(String, String)>,
+    inherit: &[String],
+) -> BTreeMap<String, String> {
+    let mut paths = BTreeMap::from_iter(of_toolchains);
+    if level.is_container() {
+        // It has its own tools, and the user's are not there.
+        paths.remove("PATH");
+    }
+    for (name, value) in paths.iter_mut().filter(|(name, _)| *name != "PATH") {
+        if inherit.iter().any(|pattern| WildMatch::new(pattern).matches(name))
+            && let Some(own) = env::var_os(name)
+            && let Ok(joined) =
+                env::join_paths(env::split_paths(value).chain(env::split_paths(&own)))
+        {
+            *value = joined.to_string_lossy().into_owned();
+        }
+    }
+    paths
+}
+
+/// What its own entry sets is left as it is.
+fn with_defaults(mut program: Program, variables: &BTreeMap<String, String>) -> Program {
+    for (name, value) in variables {
+        program.env.entry(name.clone()).or_insert(Some(value.clone().into()));
+    }
+    program
+}
+
+/// It can only allow, so it cannot protect a path inside a writable folder.
+fn landlock(mounts: &[Mount], hidden: Option<&View>) -> Vec<OsString> {
+    let mut words = vec![platform::own_program().into(), CONFINE_COMMAND.into()];
+    let with = |wanted| mounts.iter().filter(move |it| it.1 == wanted).map(|(path, _)| path);
+    if let Some(View { originals, borrowed, .. }) = hidden {
+        let secrets = with(Access::Hidden).filter(|path| !originals.is_shared(path));
+        for path in originals.roots.iter().chain(secrets) {
+            words.extend(["--unreadable".into(), path.into()]);
+        }
+        for path in borrowed.iter().chain(with(Access::Read)).chain(with(Access::Write)) {
+            words.extend(["--readable".into(), path.into()]);
+        }
+    }
+    words.extend(with(Access::Write).map(OsString::from));
+    words.push("--".into());
+    words
+}
+
+fn run_label(run: &str) -> String {
+    format!("gateway.run={run}")
+}

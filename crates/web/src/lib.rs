@@ -1,0 +1,117 @@
+//! Serving many hosts over Streamable HTTP, in both generations on one endpoint.
+
+mod endpoint;
+mod guard;
+mod metrics;
+mod reply;
+mod sessionless;
+mod sessions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::serve::ListenerExt;
+use gateway_base::platform;
+use gateway_relay::router::Gateway;
+use gateway_relay::upstream::Requester;
+pub use guard::Access;
+pub use sessions::SessionLimits;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use self::metrics::Metrics;
+use self::sessionless::SessionlessHosts;
+use self::sessions::Sessions;
+
+/// How long calls get to finish after a signal. Orchestrators usually kill after 30 seconds.
+const DRAIN_TIME: Duration = Duration::from_secs(25);
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+struct Server {
+    gateway: Arc<Gateway>,
+    access: Access,
+    sessions: Sessions,
+    sessionless: SessionlessHosts,
+    metrics: Metrics,
+    /// Fires when no new work is to be taken.
+    draining: CancellationToken,
+    /// Holds a token for each request whose response is not yet complete.
+    requests: TaskTracker,
+}
+
+/// Starts listening for signals at once, and gives the future that serves until one comes.
+pub fn serve(
+    listener: TcpListener,
+    gateway: Arc<Gateway>,
+    access: Access,
+    limits: SessionLimits,
+) -> impl Future<Output = ()> {
+    let termination = platform::termination();
+    gateway.open_to_many_hosts();
+    let server = Arc::new(Server {
+        metrics: Metrics::new(&gateway),
+        gateway,
+        access,
+        sessions: Sessions::new(limits),
+        sessionless: SessionlessHosts::new(limits.count),
+        draining: CancellationToken::new(),
+        requests: TaskTracker::new(),
+    });
+    // With so few paths, a router and its middleware would only add boxes to each call.
+    let service = guard::check.with_state(server.clone()).into_make_service();
+    let listener = listener.tap_io(|stream| {
+        let _ = stream.set_nodelay(true);
+        platform::limit_stalls(stream);
+    });
+    async move {
+        let gateway = &server.gateway;
+        gateway
+            .pool
+            .warm_up(Requester::discovery(), gateway.servers(server.access.profile.as_deref()));
+        let closed = CancellationToken::new();
+        let serving =
+            axum::serve(listener, service).with_graceful_shutdown(closed.clone().cancelled_owned());
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        tokio::select! {
+            () = termination => {}
+            () = server.sessions.expire_idle() => {}
+        }
+
+        // The port stays open meanwhile: a call may need an answer from its host to finish.
+        server.draining.cancel();
+        server.requests.close();
+        tokio::select! {
+            _ = timeout(DRAIN_TIME, server.requests.wait()) => {}
+            () = platform::termination() => {}
+        }
+        server.sessions.end_all();
+        closed.cancel();
+        gateway.shut_down().await;
+        let _ = timeout(FLUSH_TIME, serving).await;
+    }
+}
+
+impl Server {
+    /// Answers at every path but MCP's own.
+    fn report(&self, request: &Request) -> Response {
+        let response = match request.uri().path() {
+            "/healthz" => "ok\n".into_response(),
+            "/readyz" if self.draining.is_cancelled() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "draining\n").into_response()
+            }
+            "/readyz" => "ready\n".into_response(),
+            "/metrics" => metrics::expose(self).into_response(),
+            _ => return StatusCode::NOT_FOUND.into_response(),
+        };
+        match *request.method() {
+            Method::GET | Method::HEAD => response,
+            _ => (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET,HEAD")]).into_response(),
+        }
+    }
+}
