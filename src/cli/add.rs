@@ -11,7 +11,7 @@ use gateway_hosts::import::Plan;
 use serde_json::{Map, Value, json};
 
 use super::output::{self, BOLD, DIM, GOOD, HINT, paint};
-use super::{Context, Edited, LevelChoice, Verdict};
+use super::{Context, Edited, Exit, LayerChoice};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    level: LevelChoice,
+    level: LayerChoice,
 }
 
 type Entry = Map<String, Value>;
@@ -53,10 +53,10 @@ struct Added {
     notes: Vec<(String, String)>,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.words.is_empty() && args.command.is_empty() {
         list_registry(context);
-        return Ok(Verdict::Success);
+        return Ok(Exit::Success);
     }
     // Before the lock is taken, since this may wait for stdin.
     let entries = with_options(args, entries(args, &context.overrides.locations()?)?)?;
@@ -100,7 +100,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         }));
         text + &paint(DIM, "  Check it with `gateway doctor`.")
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// The entries with the variables and headers that the options give them.

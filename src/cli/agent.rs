@@ -6,9 +6,9 @@ use gateway_agent::acp::server::{self, Opening};
 use gateway_agent::{Agent, Model};
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::{BUILT_IN, Config, KEY_VARIABLE, Overrides, PROVIDER_VARIABLE, Secret};
-use gateway_runs::Workplace;
+use gateway_runs::WorkerGateway;
 
-use super::{Context, Verdict, output};
+use super::{Context, Exit, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,7 +17,7 @@ pub struct Args {
     worker: Option<String>,
 }
 
-pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: Args) -> Result<Exit> {
     let from_run =
         std::env::var(PROVIDER_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
     let outcome = if let Some(provider) = from_run {
@@ -42,17 +42,21 @@ pub async fn run(context: &Context, args: Args) -> Result<Verdict> {
                     let config = Config::load(&overrides)?;
                     let config = config.approved()?;
                     let model = configured_model(&config, worker.as_deref())?;
-                    Result::<_>::Ok((model, Workplace::in_place(config, &opening.folder).await?))
+                    Result::<_>::Ok((
+                        model,
+                        WorkerGateway::in_place(config, &opening.folder).await?,
+                    ))
                 };
-                let (model, workplace) = preparing.await.map_err(|problem| problem.to_string())?;
+                let (model, worker_gateway) =
+                    preparing.await.map_err(|problem| problem.to_string())?;
                 opening.servers.retain(|server| server.name != BUILT_IN);
-                opening.servers.insert(0, workplace.entry());
-                Agent::open(model, opening, workplace).await
+                opening.servers.insert(0, worker_gateway.entry());
+                Agent::open(model, opening, worker_gateway).await
             }
         })
         .await
     };
-    outcome.map(|()| Verdict::Success).map_err(|reason| Problem::new(Cause::Protocol, reason, ""))
+    outcome.map(|()| Exit::Success).map_err(|reason| Problem::new(Cause::Protocol, reason, ""))
 }
 
 fn configured_model(config: &Config, worker: Option<&str>) -> Result<Model> {

@@ -10,22 +10,22 @@ use serde_json::json;
 use similar::TextDiff;
 
 use super::output::{BAD, BOLD, DIM, GOOD, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 type Changes = Vec<(Arc<Server>, Vec<Change>)>;
 
-pub fn diff(context: &Context, gateway: &Gateway, names: &[String]) -> Result<Verdict> {
+pub fn diff(context: &Context, gateway: &Gateway, names: &[String]) -> Result<Exit> {
     show(context, &changes(gateway, names)?, "Accept these with `gateway tools approve`.");
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
-pub fn approve(context: &Context, gateway: &Gateway, names: &[String]) -> Result<Verdict> {
+pub fn approve(context: &Context, gateway: &Gateway, names: &[String]) -> Result<Exit> {
     let changes = changes(gateway, names)?;
     for (server, changes) in &changes {
         server.baseline().approve(changes, &gateway.config().locations)?;
     }
     show(context, &changes, "Approved.");
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// The changes to the servers or tools that are named, or to all.

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::interrupt::interruptible;
 use super::output::{self, BAD, DIM, GOOD, Progress, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 const LEAST_FREE_BYTES: u64 = 500_000_000;
 
@@ -31,7 +31,7 @@ struct Outcome {
     detail: String,
 }
 
-pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Verdict> {
+pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Exit> {
     let config = context.load_config()?;
     let config = config.approved()?;
     for file in
@@ -81,7 +81,7 @@ pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Verdict
     context.output.show(&json!({"ok": is_ok, "checks": outcomes}), |_| {
         if outcomes.is_empty() { "There is nothing to do.".into() } else { String::new() }
     });
-    Ok(Verdict::failure_if(!is_ok))
+    Ok(Exit::failure_if(!is_ok))
 }
 
 struct Checker<'a> {

@@ -2,10 +2,10 @@
 
 use gateway_base::problem::Result;
 use gateway_config::format::Settings;
-use gateway_config::{Config, Level, Locations};
+use gateway_config::{Config, Layer, Locations};
 
 use super::output::{self, BOLD, DIM, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -21,7 +21,7 @@ pub enum Command {
     Containerfile,
 }
 
-pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
+pub fn run(context: &Context, command: &Command) -> Result<Exit> {
     match command {
         Command::Show => {
             let (settings, locations) = (Config::explain(&context.overrides)?, Locations::find()?);
@@ -36,8 +36,8 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             });
         }
         Command::Local => {
-            let config = context.edit_config(|_, editor| editor.touch(Level::Local))?.after;
-            let path = Level::Local.file(&config.locations).to_string_lossy().into_owned();
+            let config = context.edit_config(|_, editor| editor.touch(Layer::Local))?.after;
+            let path = Layer::Local.file(&config.locations).to_string_lossy().into_owned();
             context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
         }
         Command::Containerfile => output::print_verbatim(gateway_launchers::CONTAINERFILE),
@@ -63,5 +63,5 @@ pub fn run(context: &Context, command: &Command) -> Result<Verdict> {
             });
         }
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }

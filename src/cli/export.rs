@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use gateway_base::file_edit::Editor;
 use gateway_base::problem::{Problem, Result};
-use gateway_config::{Config, Level};
+use gateway_config::{Config, Layer};
 use gateway_hosts::{ENTRY_NAME, HostFile, Mount};
 use serde_json::json;
 
 use super::output::{self, BOLD, DIM, GOOD, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ struct Export {
     names: Vec<String>,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let Export { config, file, editor, names } = if args.dry_run {
         export(context, args)?
     } else {
@@ -57,7 +57,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
     };
     if args.dry_run && !context.output.is_json {
         output::print_verbatim(&editor.text());
-        return Ok(Verdict::Success);
+        return Ok(Exit::Success);
     }
 
     let locations = &config.locations;
@@ -83,7 +83,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
             paint(DIM, &format!("Restart {title} to pick it up."))
         )
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 fn export(context: &Context, args: &Args) -> Result<Export> {
@@ -91,7 +91,7 @@ fn export(context: &Context, args: &Args) -> Result<Export> {
     let host = args.host.as_deref();
     let path = match &args.path {
         Some(path) => path.clone(),
-        None => HostFile::usual(host, args.user.then_some(Level::User), &config.locations)?.path,
+        None => HostFile::usual(host, args.user.then_some(Layer::User), &config.locations)?.path,
     };
     let mut editor = Editor::open(&path)?;
     let file = HostFile::identify(&path, host, editor.value(), &config.locations)?;

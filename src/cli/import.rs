@@ -10,7 +10,7 @@ use gateway_hosts::{HostFile, HostFormat};
 use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
-use super::{Context, LevelChoice, Verdict};
+use super::{Context, Exit, LayerChoice};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,10 +23,10 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    level: LevelChoice,
+    level: LayerChoice,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     let (plan, config) = if args.dry_run {
         let config = context.config_to_edit()?;
         (import(args, &config, &mut ConfigEditor::new(&config)?)?, config)
@@ -45,7 +45,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
         };
         format!("{}{conclusion}", describe(&plan, locations))
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 fn import(args: &Args, config: &Config, editor: &mut ConfigEditor) -> Result<Plan> {

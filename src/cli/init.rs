@@ -7,7 +7,7 @@ use std::time::Duration;
 use gateway_base::file_edit::Editor;
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::transaction::Transaction;
-use gateway_config::{Config, ConfigEditor, Level, Locations};
+use gateway_config::{Config, ConfigEditor, Layer, Locations};
 use gateway_hosts::backup::{Backup, Left};
 use gateway_hosts::import::{Imported, Plan, discover, stage};
 use gateway_hosts::{HostFile, Mount};
@@ -17,7 +17,7 @@ use serde_json::json;
 use super::doctor::{self, Check};
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::probe::{Probe, probe_within};
-use super::{Context, Verdict, import, model, with_servers};
+use super::{Context, Exit, import, model, with_servers};
 
 /// A server that needs longer than this stays with its host for now.
 const PROOF_TIME: Duration = Duration::from_secs(45);
@@ -35,7 +35,7 @@ pub struct Args {
     undo: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.undo {
         return undo(context);
     }
@@ -56,7 +56,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     );
     if args.dry_run {
         context.output.show(&import::report(&plan), |_| preview + "\nNothing was changed.");
-        return Ok(Verdict::Success);
+        return Ok(Exit::Success);
     }
     output::note(preview);
     let question = if plan.servers.is_empty() {
@@ -72,7 +72,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         ));
     } else if !args.yes && !output::confirm(question) {
         output::note("Nothing was changed.");
-        return Ok(Verdict::Failure);
+        return Ok(Exit::Failure);
     }
 
     let (probes, staying) = prove(context, &editor, &plan).await?;
@@ -98,7 +98,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
     if !args.yes && lacks_model && output::confirm(&format!("\nFetch {}?", model::offer())) {
         model::fetch(&config).await.unwrap_or_else(|problem| output::report("warning", &problem));
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// Puts the hosts' servers into `editor`. Gives them, and the files to mount the gateway in.
@@ -204,12 +204,12 @@ fn files_to_mount_in(plan: &Plan, locations: &Locations) -> Result<Vec<HostFile>
     files.sort_by(|a, b| a.path.cmp(&b.path));
     files.dedup_by(|a, b| a.path == b.path);
     if files.is_empty() {
-        files.push(HostFile::usual(None, Some(Level::Project), locations)?);
+        files.push(HostFile::usual(None, Some(Layer::Project), locations)?);
     }
     Ok(files)
 }
 
-fn undo(context: &Context) -> Result<Verdict> {
+fn undo(context: &Context) -> Result<Exit> {
     let locations = Locations::find()?;
     let undone = context.transact(|transaction| {
         let backup = Backup::latest(&locations)?
@@ -244,5 +244,5 @@ fn undo(context: &Context) -> Result<Verdict> {
         }
         text
     });
-    Ok(Verdict::failure_if(undone.kept_backup.is_some()))
+    Ok(Exit::failure_if(undone.kept_backup.is_some()))
 }

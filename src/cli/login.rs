@@ -12,9 +12,9 @@ use url::Url;
 
 use super::output::{self, BOLD, GOOD, paint};
 use super::probe::{describe_lists, probe};
-use super::{Context, Verdict, with_servers};
+use super::{Context, Exit, with_servers};
 
-const PATIENCE: Duration = Duration::from_mins(10);
+const LOGIN_TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +25,7 @@ pub struct Args {
     no_browser: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     let gateway = context.gateway()?;
     let config = gateway.config().server(&args.server)?.clone();
     let launch = config.reveal().await.map_err(|problem| problem.within(&args.server))?;
@@ -35,7 +35,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         probe(&gateway, |server| *server.name == args.server).await;
         let mut pending = oauth::begin(remote, login).await?;
         let returned =
-            tokio::time::timeout(PATIENCE, guide(&mut pending, args)).await.ok().flatten();
+            tokio::time::timeout(LOGIN_TIMEOUT, guide(&mut pending, args)).await.ok().flatten();
         let returned =
             returned.ok_or_else(|| oauth::needs_login(login, "the login was not completed"))?;
         pending.finish(login, &returned).await
@@ -53,10 +53,10 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         let lists = lists.map(|lists| format!(": {lists}")).unwrap_or_default();
         format!("{} Logged in to {}{lists}.", paint(GOOD, "✓"), paint(BOLD, &args.server))
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
-pub async fn log_out(context: &Context, name: &str) -> Result<Verdict> {
+pub async fn log_out(context: &Context, name: &str) -> Result<Exit> {
     let gateway = context.gateway()?;
     let config = gateway.config().server(name)?.clone();
     let launch = config.reveal().await.map_err(|problem| problem.within(name))?;
@@ -69,7 +69,7 @@ pub async fn log_out(context: &Context, name: &str) -> Result<Verdict> {
         true => format!("{} Logged out of {}.", paint(GOOD, "✓"), paint(BOLD, name)),
         false => format!("You were not logged in to {}.", paint(BOLD, name)),
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// Sends the user off, and waits for the browser to come back or for its address to be pasted.

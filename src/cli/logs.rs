@@ -6,7 +6,7 @@ use gateway_base::files;
 use gateway_base::problem::Result;
 use serde_json::json;
 
-use super::{Context, Verdict, output};
+use super::{Context, Exit, output};
 
 const FOLLOW_PERIOD: Duration = Duration::from_millis(250);
 
@@ -22,7 +22,7 @@ pub struct Args {
     follow: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     let config = context.load_config()?;
     let server = config.server(&args.server)?;
     let path = config.locations.log_file(&server.name);
@@ -48,5 +48,5 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         )));
         shown = bytes.len();
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }

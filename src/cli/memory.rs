@@ -5,7 +5,7 @@ use gateway_runs::memory::{Claim, Kind, Memory};
 use serde_json::json;
 
 use super::output::{self, DIM, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -50,7 +50,7 @@ pub enum Command {
     Consolidate,
 }
 
-pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict> {
+pub async fn run(context: &Context, command: Option<Command>) -> Result<Exit> {
     let (config, output) = (context.load_config()?, context.output);
     let memory = Memory::here(&config.locations).await;
     let show = |query: &str, limit| {
@@ -94,5 +94,5 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
             )
         }),
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }

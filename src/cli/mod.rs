@@ -34,7 +34,7 @@ use std::sync::Arc;
 use clap::{CommandFactory, Parser, Subcommand};
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::transaction::{self, Transaction};
-use gateway_config::{Config, ConfigEditor, Level, Locations, Overrides};
+use gateway_config::{Config, ConfigEditor, Layer, Locations, Overrides};
 use gateway_relay::router::Gateway;
 use gateway_relay::{built_in, call_log};
 use tracing::level_filters::LevelFilter;
@@ -154,7 +154,7 @@ struct Edited<T> {
 /// Which config file to write.
 #[derive(clap::Args)]
 #[group(multiple = false)]
-struct LevelChoice {
+struct LayerChoice {
     /// Write your own config, for all projects
     #[arg(long)]
     user: bool,
@@ -166,18 +166,18 @@ struct LevelChoice {
     local: bool,
 }
 
-impl LevelChoice {
-    fn chosen(&self) -> Option<Level> {
-        [(self.user, Level::User), (self.project, Level::Project), (self.local, Level::Local)]
+impl LayerChoice {
+    fn chosen(&self) -> Option<Layer> {
+        [(self.user, Layer::User), (self.project, Layer::Project), (self.local, Layer::Local)]
             .into_iter()
             .find(|it| it.0)
             .map(|it| it.1)
     }
 
     /// A project that has a config of its own gets what is added in it.
-    fn or_default(&self, config: &Config) -> Level {
-        let has_own = Level::Project.file(&config.locations).exists();
-        self.chosen().unwrap_or(if has_own { Level::Project } else { Level::User })
+    fn or_default(&self, config: &Config) -> Layer {
+        let has_own = Layer::Project.file(&config.locations).exists();
+        self.chosen().unwrap_or(if has_own { Layer::Project } else { Layer::User })
     }
 }
 
@@ -207,7 +207,7 @@ impl Restrictions {
 
 /// Whether a command that ran to its end found all well.
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict {
+enum Exit {
     Success,
     Failure,
 }
@@ -245,8 +245,8 @@ fn execute(cli: Cli) -> u8 {
     // A read of a terminal cannot be interrupted, and must not be waited for.
     runtime.shutdown_background();
     match outcome {
-        Ok(Verdict::Success) => 0,
-        Ok(Verdict::Failure) => 1,
+        Ok(Exit::Success) => 0,
+        Ok(Exit::Failure) => 1,
         Err(Problem { cause: Cause::Stopped, .. }) => interrupt::EXIT_CODE,
         Err(problem) => {
             output::report("error", &problem);
@@ -255,7 +255,7 @@ fn execute(cli: Cli) -> u8 {
     }
 }
 
-async fn run(command: Command, context: Context) -> Result<Verdict> {
+async fn run(command: Command, context: Context) -> Result<Exit> {
     if command.changes_files() {
         interrupt::listen();
     }
@@ -280,7 +280,7 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gateway", &mut script);
             output::print_verbatim(&String::from_utf8_lossy(&script));
-            Ok(Verdict::Success)
+            Ok(Exit::Success)
         }
         Command::McpStatus(args) => Box::pin(status::run(&context, &args)).await,
         Command::ExportMcp(args) => export::run(&context, &args),
@@ -293,7 +293,7 @@ async fn run(command: Command, context: Context) -> Result<Verdict> {
         Command::Logs(args) => logs::run(&context, &args).await,
         Command::Usage(args) => usage::run(&context, &args).await,
         Command::Helper(helper) => {
-            Box::pin(helpers::run(&context, helper)).await.map(|()| Verdict::Success)
+            Box::pin(helpers::run(&context, helper)).await.map(|()| Exit::Success)
         }
         Command::Config(command) => config::run(&context, &command),
     }
@@ -377,7 +377,7 @@ fn report_export(outcome: Result<Vec<PathBuf>>) {
     }
 }
 
-impl Verdict {
+impl Exit {
     fn failure_if(has_failed: bool) -> Self {
         if has_failed { Self::Failure } else { Self::Success }
     }

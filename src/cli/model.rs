@@ -11,7 +11,7 @@ use gateway_relay::router::Gateway;
 use super::output::{self, Progress};
 
 /// A command in the shell has no host to keep waiting, so it lets indexing finish.
-pub const PATIENCE: Duration = Duration::from_hours(1);
+pub const INDEXING_TIMEOUT: Duration = Duration::from_hours(1);
 
 pub fn offer() -> String {
     format!(
@@ -33,7 +33,11 @@ pub async fn fetch(config: &Config) -> Result<()> {
 pub async fn index(gateway: &Gateway) -> Result<Option<usize>> {
     let (_progress, catalog) =
         (Progress::start("Indexing the tools"), gateway.catalog(Abilities::all(), None));
-    let scoring =
-        gateway.embedder.similarities(&catalog.config, || catalog.documents(), "tool", PATIENCE);
+    let scoring = gateway.embedder.similarities(
+        &catalog.config,
+        || catalog.documents(),
+        "tool",
+        INDEXING_TIMEOUT,
+    );
     Ok(scoring.await?.map(|scores| scores.len()))
 }

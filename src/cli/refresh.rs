@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::doctor::{self, Check};
 use super::probe::probe;
-use super::{Context, Verdict, model, with_servers};
+use super::{Context, Exit, model, with_servers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +18,7 @@ pub struct Args {
     fetch_model: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     let gateway = context.gateway()?;
     let config = gateway.config();
     args.servers.iter().try_for_each(|name| config.server(name).map(drop))?;
@@ -47,5 +47,5 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
             doctor::render(&checks, &config.locations)
         },
     );
-    Ok(Verdict::failure_if(probes.iter().any(|probe| probe.outcome.is_err())))
+    Ok(Exit::failure_if(probes.iter().any(|probe| probe.outcome.is_err())))
 }

@@ -16,7 +16,7 @@ use gateway_web::{Access, SessionLimits};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Context, Restrictions, Verdict, output};
+use super::{Context, Exit, Restrictions, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +54,7 @@ struct HttpOptions {
     session_timeout: Duration,
 }
 
-pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
+pub async fn run(mut context: Context, args: Args) -> Result<Exit> {
     context.overrides.expose = args.expose;
     let loaded_at = SystemTime::now();
     let (gateway, profile) = args.restrictions.apply(&mut context)?;
@@ -79,7 +79,7 @@ pub async fn run(mut context: Context, args: Args) -> Result<Verdict> {
     let _answering =
         AbortOnDropHandle::new(tokio::spawn(live::answer(gateway.clone(), "stdio".into())));
     serve::stdio::serve(gateway, profile).await;
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// Soon after start-up, and then ever more rarely.
@@ -97,7 +97,7 @@ async fn serve_http(
     profile: Option<Arc<str>>,
     address: SocketAddr,
     options: HttpOptions,
-) -> Result<Verdict> {
+) -> Result<Exit> {
     let is_loopback = address.ip().is_loopback();
     let (token, access_note) = match options.no_auth {
         true if is_loopback => (None, "with no token".into()),
@@ -129,7 +129,7 @@ async fn serve_http(
     let serving = gateway_web::serve(listener, gateway, access, limits);
     output::note(format!("Serving at http://{address}/mcp {}", output::inert(&access_note)));
     serving.await;
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// The token, and where it is to be found. A generated one is kept, so hosts survive a restart.

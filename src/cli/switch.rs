@@ -2,12 +2,12 @@
 
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::data::SERVERS;
-use gateway_config::{BUILT_IN, Config, ConfigEditor, Level, ORCHESTRATOR, says_what_to_run};
+use gateway_config::{BUILT_IN, Config, ConfigEditor, Layer, ORCHESTRATOR, says_what_to_run};
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::output::{self, BOLD, DIM, GOOD, paint};
-use super::{Context, Edited, LevelChoice, Verdict};
+use super::{Context, Edited, Exit, LayerChoice};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +15,7 @@ pub struct Args {
     #[arg(required = true, value_name = "SERVER")]
     servers: Vec<String>,
     #[command(flatten)]
-    level: LevelChoice,
+    level: LayerChoice,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,10 +25,10 @@ pub enum Action {
     Disable,
 }
 
-pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
+pub fn run(context: &Context, action: Action, args: &Args) -> Result<Exit> {
     let Edited { after: config, outcome: changed, .. } =
         context.edit_config(|config, editor| edit(action, args, config, editor))?;
-    let file_of = |level: Level| level.file(&config.locations).to_string_lossy().into_owned();
+    let file_of = |level: Layer| level.file(&config.locations).to_string_lossy().into_owned();
     let report: Vec<_> = changed
         .iter()
         .map(|&(name, level)| json!({"name": name, "file": file_of(level)}))
@@ -52,7 +52,7 @@ pub fn run(context: &Context, action: Action, args: &Args) -> Result<Verdict> {
         }
         text
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// Gives each entry that it changes.
@@ -61,7 +61,7 @@ fn edit<'a>(
     args: &'a Args,
     config: &Config,
     editor: &mut ConfigEditor,
-) -> Result<Vec<(&'a str, Level)>> {
+) -> Result<Vec<(&'a str, Layer)>> {
     let usual_level = args.level.or_default(config);
     // Listing any server ends the starter set, so the rest of it has to be listed too.
     if config.is_starter_set {
@@ -80,7 +80,7 @@ fn edit<'a>(
         let outer = config.outer_file_with(name).filter(|_| args.level.chosen().is_none());
         if outer.is_some() {
             // The outer folder's entry comes between, and would override the user's.
-            holders.retain(|(level, _)| *level != Level::User);
+            holders.retain(|(level, _)| *level != Layer::User);
         }
         if action == Action::Remove {
             if let (Some(file), []) = (outer, &holders[..]) {
@@ -95,7 +95,7 @@ fn edit<'a>(
                 changed.push((name, level));
             }
         } else {
-            let new_level = if outer.is_some() { Level::Local } else { usual_level };
+            let new_level = if outer.is_some() { Layer::Local } else { usual_level };
             // An entry that awaits approval, such as a worktree's copy, has no say yet.
             holders.retain(|(level, _)| outer.is_none() || editor.is_approved(*level, name));
             let level = holders.first().map_or(new_level, |(level, _)| *level);
@@ -109,9 +109,9 @@ fn edit<'a>(
 /// The entries that make up a server, highest first.
 fn holders_of(
     name: &str,
-    chosen: Option<Level>,
+    chosen: Option<Layer>,
     editor: &mut ConfigEditor,
-) -> Result<Vec<(Level, Value)>> {
+) -> Result<Vec<(Layer, Value)>> {
     let mut holders = Vec::new();
     for level in chosen.map_or_else(|| editor.levels(), |level| vec![level]) {
         let Some(entry) = editor.entries(level)?.remove(name) else { continue };
@@ -127,19 +127,19 @@ fn holders_of(
 
 /// The user's own file serves every project, so one project's `remove` reaches it only when
 /// nothing else can be meant.
-fn levels_to_remove_from(name: &str, holders: &[(Level, Value)]) -> Result<Vec<Level>> {
+fn levels_to_remove_from(name: &str, holders: &[(Layer, Value)]) -> Result<Vec<Layer>> {
     let levels = Vec::from_iter(holders.iter().map(|(level, _)| *level));
     match holders {
         [] => Err(Problem::invalid(
             format!("`{name}` is not in that file"),
             "`gateway config show` says where it is.",
         )),
-        [(top, entry), .., (Level::User, _)] => {
+        [(top, entry), .., (Layer::User, _)] => {
             if *entry == json!({"enabled": true}) {
                 // This is what `add` writes, and it guards nothing.
                 return Ok(vec![*top]);
             }
-            let option = if *top == Level::Local { "--local" } else { "--project" };
+            let option = if *top == Layer::Local { "--local" } else { "--project" };
             Err(Problem::new(
                 Cause::Usage,
                 format!("`{name}` is in your own config, and this project adjusts it"),

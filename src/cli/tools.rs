@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::output::{self, BOLD, DIM, Progress, paint};
 use super::probe::probe;
-use super::{Context, Restrictions, Verdict, changes, model, tokens, with_servers};
+use super::{Context, Exit, Restrictions, changes, model, tokens, with_servers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -78,7 +78,7 @@ struct Row<'a> {
     input_schema: &'a Json,
 }
 
-pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> Result<Verdict> {
+pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> Result<Exit> {
     let (gateway, profile) = restrictions.apply(&mut context)?;
     let (context, caller) = (&context, Caller::local(&gateway, profile));
     let query = |text, Filter { category, server }| Query { text, category, server };
@@ -104,7 +104,7 @@ pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> 
     with_servers(&gateway, work).await
 }
 
-async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) -> Result<Verdict> {
+async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) -> Result<Exit> {
     let (gateway, mut unknown) = (caller.gateway(), caller.servers());
     if let Some(name) = query.server.as_ref().filter(|name| gateway.pool.server(name).is_none()) {
         gateway.config().server(name)?;
@@ -117,7 +117,7 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
         }
     }
     let catalog = caller.catalog();
-    let found = router::find(caller, &catalog, &query, model::PATIENCE).await;
+    let found = router::find(caller, &catalog, &query, model::INDEXING_TIMEOUT).await;
     let rows = found.iter().take(limit).map(|&Found { tool, category }| Row {
         name: &tool.item.name,
         server: &tool.item.source.server.name,
@@ -145,7 +145,7 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
         });
         output::table(&["TOOL", "CATEGORY", "ACCESS", "~TOKENS", "DESCRIPTION"], cells)
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 async fn call(
@@ -154,7 +154,7 @@ async fn call(
     tool: &str,
     given: &[String],
     piped: Vec<u8>,
-) -> Result<Verdict> {
+) -> Result<Exit> {
     let progress = Progress::start(format!("Calling {}", output::inert(tool)));
     let arguments = match given {
         [dash] if dash == "-" => parse_object(piped)?,
@@ -180,7 +180,7 @@ async fn call(
     } else {
         blocks.iter().for_each(print_block);
     }
-    Ok(Verdict::failure_if(gateway_mcp::protocol::is_error(&result)))
+    Ok(Exit::failure_if(gateway_mcp::protocol::is_error(&result)))
 }
 
 fn print_block(block: &Json) {

@@ -8,7 +8,7 @@ use gateway_config::{FileInForce, Locations};
 use serde_json::json;
 
 use super::output::{self, BOLD, paint};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     revoke: bool,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.revoke {
         let locations = Locations::find()?;
         Trust::revoke(&locations)?;
@@ -34,7 +34,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
                 output::note(format!("{path} still applies here. Revoke it in its own folder."));
             }
         }
-        return Ok(Verdict::Success);
+        return Ok(Exit::Success);
     }
     let config = context.load_config()?;
     config.warnings.iter().for_each(|problem| output::note(output::inert(&problem.to_string())));
@@ -47,7 +47,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
             && !output::confirm("Let the gateway run and use all of this?")
         {
             output::note("Nothing was approved.");
-            return Ok(Verdict::Failure);
+            return Ok(Exit::Failure);
         }
         Trust::approve(&config.locations, &files)?;
     }
@@ -57,7 +57,7 @@ pub fn run(context: &Context, args: &Args) -> Result<Verdict> {
             "Approved. A changed command, address, secret or guard will need approval again.".into()
         }
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 fn describe(file: &FileInForce, locations: &Locations) -> String {

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::output::{self, BAD, BOLD, DIM, paint};
 use super::tokens::{self, Costs};
-use super::{Context, Verdict};
+use super::{Context, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +64,7 @@ struct Row {
     bytes_out: usize,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     let gateway = context.gateway()?;
     gateway.pool.read_cache().await;
     let mut entries = call_log::read(&gateway.config().locations)?;
@@ -99,7 +99,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         };
         format!("{}{}", calls.trim_end(), tokens.describe())
     });
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 fn as_written(time: &str) -> Result<(Duration, String), String> {

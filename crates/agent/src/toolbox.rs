@@ -22,8 +22,8 @@ use crate::acp::server::{Opening, Part, Turn};
 pub const REPORT: &str = "worker__report";
 const MAX_RESULT_BYTES: usize = 60_000;
 /// For a server to start, or to list its tools. The gateway may wait for servers of its own.
-const PATIENCE: Duration = Duration::from_secs(30);
-const GATEWAY_PATIENCE: Duration = Duration::from_mins(2);
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const GATEWAY_START_TIMEOUT: Duration = Duration::from_mins(2);
 /// What every provider that takes files at all takes.
 const MEDIA_TYPES: [&str; 5] =
     ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
@@ -194,7 +194,7 @@ async fn bounded<T>(
     server: &str,
     work: impl Future<Output = Result<T, String>>,
 ) -> Result<Option<T>, String> {
-    let patience = if server == BUILT_IN { GATEWAY_PATIENCE } else { PATIENCE };
+    let patience = if server == BUILT_IN { GATEWAY_START_TIMEOUT } else { START_TIMEOUT };
     let outcome = timeout(patience, work).await.unwrap_or(Err("it did not answer".into()));
     match outcome.map_err(|error| format!("cannot use the MCP server `{server}`: {error}")) {
         Err(reason) if server != BUILT_IN => {

@@ -41,7 +41,7 @@ const LAUNCH_KEYS: [&str; 17] = [
 /// Which config file, lowest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum Layer {
     User,
     Project,
     Local,
@@ -57,7 +57,7 @@ pub struct ConfigEditor<'a> {
     new_variables: Vec<(String, String)>,
 }
 
-impl Level {
+impl Layer {
     pub fn file(self, locations: &Locations) -> PathBuf {
         let [project, local] = Locations::project_files(&locations.project);
         locations.explicit.clone().unwrap_or(match self {
@@ -81,15 +81,15 @@ impl<'a> ConfigEditor<'a> {
     }
 
     /// One level for each file that can be edited, highest first.
-    pub fn levels(&self) -> Vec<Level> {
-        let mut levels = vec![Level::User, Level::Project, Level::Local];
+    pub fn levels(&self) -> Vec<Layer> {
+        let mut levels = vec![Layer::User, Layer::Project, Layer::Local];
         levels.dedup_by_key(|level| level.file(&self.config.locations));
         levels.reverse();
         levels
     }
 
     /// The entries that one file has.
-    pub fn entries(&mut self, level: Level) -> Result<Map<String, Value>> {
+    pub fn entries(&mut self, level: Layer) -> Result<Map<String, Value>> {
         let (editor, key) = self.open(level)?;
         Ok(editor.value()[&key].as_object().cloned().unwrap_or_default())
     }
@@ -120,14 +120,14 @@ impl<'a> ConfigEditor<'a> {
         names
     }
 
-    pub fn put(&mut self, level: Level, name: &str, entry: Map<String, Value>) -> Result<()> {
+    pub fn put(&mut self, level: Layer, name: &str, entry: Map<String, Value>) -> Result<()> {
         self.put_all(level, Map::from_iter([(name.into(), entry.into())]))
     }
 
     /// Changes what an entry runs, and keeps its other keys. Gives the names of those.
     pub fn replace(
         &mut self,
-        level: Level,
+        level: Layer,
         name: &str,
         mut entry: Map<String, Value>,
     ) -> Result<Vec<String>> {
@@ -172,7 +172,7 @@ impl<'a> ConfigEditor<'a> {
         Ok(kept)
     }
 
-    pub fn put_all(&mut self, level: Level, entries: Map<String, Value>) -> Result<()> {
+    pub fn put_all(&mut self, level: Layer, entries: Map<String, Value>) -> Result<()> {
         let path = level.file(&self.config.locations);
         let (editor, key) = self.open(level)?;
         editor.set_all(&[&key], &entries)?;
@@ -180,28 +180,28 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    pub fn remove(&mut self, level: Level, name: &str) -> Result<()> {
+    pub fn remove(&mut self, level: Layer, name: &str) -> Result<()> {
         let (editor, key) = self.open(level)?;
         editor.remove(&[&key, name])?;
         self.vouched.push((level.file(&self.config.locations), name.into()));
         Ok(())
     }
 
-    pub fn switch(&mut self, level: Level, name: &str, is_on: bool) -> Result<()> {
+    pub fn switch(&mut self, level: Layer, name: &str, is_on: bool) -> Result<()> {
         let (editor, key) = self.open(level)?;
         editor.remove(&[&key, name, "disabled"])?;
         self.adjust(level, name, "enabled", is_on.into())
     }
 
     /// Adds the tool filters of `other` to an entry, where they are not yet in force.
-    pub fn restrict(&mut self, level: Level, name: &str, other: &Map<String, Value>) -> Result<()> {
+    pub fn restrict(&mut self, level: Layer, name: &str, other: &Map<String, Value>) -> Result<()> {
         let denied_in = |entry: Option<&Value>| {
             entry.and_then(|it| it["denyTools"].as_array()).cloned().unwrap_or_default()
         };
         let mut new = other.get("denyTools").and_then(Value::as_array).cloned().unwrap_or_default();
         let mut in_force = None;
         for lower in
-            [Level::Local, Level::Project, Level::User].into_iter().filter(|it| *it <= level)
+            [Layer::Local, Layer::Project, Layer::User].into_iter().filter(|it| *it <= level)
         {
             let entry = self.entry(lower, name)?;
             let denied = denied_in(entry.as_ref());
@@ -221,7 +221,7 @@ impl<'a> ConfigEditor<'a> {
     }
 
     /// Changing one key of an entry must not approve what somebody else wrote in it.
-    fn adjust(&mut self, level: Level, name: &str, key: &str, value: Value) -> Result<()> {
+    fn adjust(&mut self, level: Layer, name: &str, key: &str, value: Value) -> Result<()> {
         let (editor, servers) = self.open(level)?;
         if editor.get(&[&servers, name]).is_none() {
             return self.put(level, name, Map::from_iter([(key.into(), value)]));
@@ -233,12 +233,12 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    pub fn is_approved(&self, level: Level, name: &str) -> bool {
+    pub fn is_approved(&self, level: Layer, name: &str) -> bool {
         self.config.has_approved(&level.file(&self.config.locations), name)
     }
 
     /// Makes sure that a file exists.
-    pub fn touch(&mut self, level: Level) -> Result<()> {
+    pub fn touch(&mut self, level: Layer) -> Result<()> {
         let (editor, _) = self.open(level)?;
         if editor.original.is_none() {
             editor.set(&["version"], &super::format::FORMAT_VERSION.into())?;
@@ -269,13 +269,13 @@ impl<'a> ConfigEditor<'a> {
         Ok(())
     }
 
-    fn entry(&mut self, level: Level, name: &str) -> Result<Option<Value>> {
+    fn entry(&mut self, level: Layer, name: &str) -> Result<Option<Value>> {
         let (editor, key) = self.open(level)?;
         Ok(editor.get(&[&key, name]).cloned())
     }
 
     /// The file's editor, and its own spelling of `mcpServers`.
-    fn open(&mut self, level: Level) -> Result<(&mut Editor, String)> {
+    fn open(&mut self, level: Layer) -> Result<(&mut Editor, String)> {
         let path = level.file(&self.config.locations);
         if !self.files.contains_key(&path) {
             self.files.insert(path.clone(), Editor::open(&path)?);
@@ -297,7 +297,7 @@ impl Config {
         self.locations.explicit.is_none() && file != self.locations.user_config()
     }
 
-    /// The file of an outer folder that has an entry for a server. No [`Level`] reaches it.
+    /// The file of an outer folder that has an entry for a server. No [`Layer`] reaches it.
     pub fn outer_file_with(&self, server: &str) -> Option<&Path> {
         let own = Locations::project_files(&self.locations.project);
         let mut outer = self.files.iter().filter(|file| !own.contains(&file.path));

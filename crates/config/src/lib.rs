@@ -34,12 +34,12 @@ use std::sync::Arc;
 
 pub use approved::Approved;
 pub use document::check_entry;
-pub use edit::{ConfigEditor, Level};
+pub use edit::{ConfigEditor, Layer};
 pub use format::{AutoExport, Expose, Recorded, Scope};
 use gateway_base::problem::{Problem, Result};
 use indexmap::IndexMap;
 pub use launch::{Launch, Login, Program, Remote, Target};
-pub use layers::{FileInForce, Role, Setting, says_what_to_run};
+pub use layers::{FileInForce, FileKind, Setting, says_what_to_run};
 pub use locations::Locations;
 pub use profile::Profile;
 pub use provider::{KEY_VARIABLE, PROVIDER_VARIABLE, Provider};

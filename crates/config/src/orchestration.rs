@@ -30,7 +30,7 @@ pub struct Orchestration {
     /// Commands that must exit 0: a list of tests, or named stages. Default: detected.
     pub checks: Option<Checks>,
     /// Who reviews. A single review uses the first. Default: the workers in turn.
-    pub reviewers: Vec<Seat>,
+    pub reviewers: Vec<WorkerChoice>,
     /// What confines workers and checks. Default: `sandbox`.
     pub isolation: Isolation,
     pub container: Container,
@@ -147,7 +147,7 @@ pub struct Mode {
 /// A worker and a model, in place of a role's own.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Seat {
+pub struct WorkerChoice {
     pub worker: Option<String>,
     pub model: Option<String>,
 }

@@ -3,7 +3,7 @@
 use gateway_base::problem::{Cause, Problem, Result};
 
 use super::trust::Claim;
-use super::{Config, Overrides, Role};
+use super::{Config, FileKind, Overrides};
 
 impl Config {
     /// The config to go on with, and the problems of the servers that it keeps as they were.
@@ -42,7 +42,9 @@ impl Config {
 
     /// No approval covers the user's own file, and a save may be under way.
     fn check_own_file(&self) -> Result<()> {
-        for file in self.files.iter().filter(|it| matches!(it.role, Role::User | Role::Explicit)) {
+        for file in
+            self.files.iter().filter(|it| matches!(it.role, FileKind::User | FileKind::Explicit))
+        {
             let state = match file.path.metadata() {
                 Ok(metadata) if metadata.len() > 0 || file.is_empty => continue,
                 Ok(_) => "empty",

@@ -371,7 +371,7 @@ fn check_name(name: &str) -> Result<()> {
     }
 }
 
-/// The user's own config must not let a project's `.env` in by the back door.
+/// The user's own config must not let a project's `.env` in by the back listener.
 fn check_env_file(
     entry: &Entry,
     base: &Path,

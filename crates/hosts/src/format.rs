@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use gateway_base::file_edit::{self, Syntax};
 use gateway_base::problem::{Problem, Result};
 use gateway_config::data::{Folder, parse_folder};
-use gateway_config::{Level, Locations};
+use gateway_config::{Layer, Locations};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -82,7 +82,7 @@ pub struct Permissions {
 pub struct HostFile {
     pub host: &'static HostFormat,
     pub path: PathBuf,
-    pub level: Level,
+    pub level: Layer,
     /// Whether the host was named or is known by the path, and not merely guessed.
     pub is_certain: bool,
 }
@@ -97,12 +97,12 @@ impl HostFormat {
 
     pub fn files(&'static self, locations: &Locations) -> impl Iterator<Item = HostFile> {
         let project =
-            self.project_files.iter().map(|file| (locations.project.join(file), Level::Project));
+            self.project_files.iter().map(|file| (locations.project.join(file), Layer::Project));
         let user: Vec<_> =
             self.user_files.iter().filter_map(|file| locations.expand(file)).collect();
         // In the home folder, a project's file would be the user's.
         let project: Vec<_> = project.filter(|(path, _)| !user.contains(path)).collect();
-        let all = project.into_iter().chain(user.into_iter().map(|path| (path, Level::User)));
+        let all = project.into_iter().chain(user.into_iter().map(|path| (path, Layer::User)));
         all.map(move |(path, level)| HostFile { host: self, path, level, is_certain: true })
     }
 
@@ -164,12 +164,12 @@ impl HostFile {
     }
 
     /// The file to write for a host: one that exists, or else its usual one.
-    pub fn usual(name: Option<&str>, level: Option<Level>, locations: &Locations) -> Result<Self> {
+    pub fn usual(name: Option<&str>, level: Option<Layer>, locations: &Locations) -> Result<Self> {
         let host = HostFormat::named(name.unwrap_or(DEFAULT_HOST))?;
         let level = level.unwrap_or(if host.project_files.is_empty() {
-            Level::User
+            Layer::User
         } else {
-            Level::Project
+            Layer::Project
         });
         let mut files: Vec<_> = host.files(locations).filter(|file| file.level == level).collect();
         files.sort_by_key(|file| !file.path.exists());
@@ -191,7 +191,7 @@ impl HostFile {
         let path = std::path::absolute(path).unwrap_or(path.into());
         let exact =
             HOSTS.values().flat_map(|host| host.files(locations)).find(|file| file.path == path);
-        let level = exact.as_ref().map_or(Level::Project, |file| file.level);
+        let level = exact.as_ref().map_or(Layer::Project, |file| file.level);
         let candidates = || HOSTS.iter().filter(|(_, host)| host.syntax() == Syntax::of(&path));
         let best = |score: &dyn Fn(&str, &HostFormat) -> usize| {
             let scored = candidates().rev().map(|(name, host)| (score(name, host), host));

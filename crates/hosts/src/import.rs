@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use gateway_base::file_edit;
 use gateway_base::problem::Result;
 use gateway_config::edit::allowed_by_both;
-use gateway_config::{Config, ConfigEditor, Level, Locations};
+use gateway_config::{Config, ConfigEditor, Layer, Locations};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -22,7 +22,7 @@ pub struct Plan {
 
 pub struct Imported {
     pub name: String,
-    pub level: Level,
+    pub level: Layer,
     pub entry: Map<String, Value>,
     /// The entries that it comes from. None for one that only restricts another.
     pub origins: Vec<Origin>,
@@ -56,7 +56,7 @@ impl Plan {
         if let Some(key) = &file.host.projects_key {
             for (project, settings) in content[key].as_object().into_iter().flatten() {
                 if *project == locations.project.to_string_lossy() {
-                    places.push((vec![key.clone(), project.clone()], Level::Local));
+                    places.push((vec![key.clone(), project.clone()], Layer::Local));
                 } else {
                     let names = file_edit::at(settings, file.host.layout(settings))
                         .and_then(Value::as_object);
@@ -99,7 +99,7 @@ impl Plan {
             }
             self.apply_off_lists(settings, level, file);
         }
-        if file.level == Level::Project {
+        if file.level == Layer::Project {
             self.add_project_rules(file, &rule_files);
         }
     }
@@ -107,14 +107,14 @@ impl Plan {
     /// What a host's settings say in this project of servers that are defined elsewhere.
     fn add_project_rules(&mut self, file: &HostFile, rule_files: &[Value]) {
         for settings in rule_files {
-            self.apply_off_lists(settings, Level::Local, file);
+            self.apply_off_lists(settings, Layer::Local, file);
         }
         for name in self.served.clone() {
             let denied = permissions::rules_about(file, rule_files, &name, &Value::Null).denied;
             if !denied.is_empty()
                 && self.servers.iter().all(|it| it.name != name || it.origins.is_empty())
             {
-                deny(self.adjustment(&name, Level::Local), denied.into_iter().map(Value::from));
+                deny(self.adjustment(&name, Layer::Local), denied.into_iter().map(Value::from));
             }
         }
     }
@@ -141,7 +141,7 @@ impl Plan {
     fn add(
         &mut self,
         name: &str,
-        level: Level,
+        level: Layer,
         origin: Origin,
         converted: Result<Converted, String>,
         lapsing_rules: Vec<String>,
@@ -152,7 +152,7 @@ impl Plan {
             Err(reason) => return self.skip(name, &origin.file, reason),
         };
         // The host took these from the project, but the user's config would take them from itself.
-        for key in ["cwd", "envFile"].into_iter().filter(|_| level == Level::User) {
+        for key in ["cwd", "envFile"].into_iter().filter(|_| level == Layer::User) {
             if let Some(Value::String(path)) = entry.get_mut(key)
                 && std::path::Path::new(path).is_relative()
                 && !path.starts_with(['$', '~', '{'])
@@ -207,7 +207,7 @@ impl Plan {
         self.servers.push(imported);
     }
 
-    fn apply_off_lists(&mut self, settings: &Value, level: Level, file: &HostFile) {
+    fn apply_off_lists(&mut self, settings: &Value, level: Layer, file: &HostFile) {
         let lists =
             file.host.off_lists.iter().filter_map(|keys| file_edit::at(settings, keys)?.as_array());
         lists
@@ -217,7 +217,7 @@ impl Plan {
     }
 
     /// A list in a project's settings switches a user's server off for that project alone.
-    fn switch_off(&mut self, name: &str, level: Level, file: &HostFile) {
+    fn switch_off(&mut self, name: &str, level: Layer, file: &HostFile) {
         let is_named = |it: &&mut Imported| {
             it.origins.iter().any(|it| {
                 std::ptr::eq(it.file.host, file.host) && it.keys.last().is_some_and(|it| it == name)
@@ -228,14 +228,14 @@ impl Plan {
                 return drop(server.entry.insert("enabled".into(), false.into()));
             }
             Some(server) => server.name.clone(),
-            None if level > Level::User && self.served.iter().any(|it| it == name) => name.into(),
+            None if level > Layer::User && self.served.iter().any(|it| it == name) => name.into(),
             None => return,
         };
         self.adjustment(&name, level).insert("enabled".into(), false.into());
     }
 
     /// The entry that adjusts a server of a lower level.
-    fn adjustment(&mut self, name: &str, level: Level) -> &mut Map<String, Value> {
+    fn adjustment(&mut self, name: &str, level: Layer) -> &mut Map<String, Value> {
         let is_it = |it: &Imported| it.name == name && it.level == level && it.origins.is_empty();
         let position = self.servers.iter().position(is_it).unwrap_or_else(|| {
             let (entry, origins, notes, lapsing_rules, stays_in_host) = Default::default();

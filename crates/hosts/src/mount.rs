@@ -7,7 +7,7 @@ use gateway_base::file_edit::Editor;
 use gateway_base::problem::{Problem, Result};
 use gateway_base::transaction::Transaction;
 use gateway_base::{files, platform};
-use gateway_config::{AutoExport, Config, Level, Locations};
+use gateway_config::{AutoExport, Config, Layer, Locations};
 use serde_json::{Map, Value, json};
 
 use super::format::Forwarding;
@@ -230,7 +230,7 @@ pub fn stage_auto_export(transaction: &mut Transaction, config: &Config) -> Resu
         (Mount::new(config), HostFile::usual(None, None, locations)?, Vec::new());
     let others = HostFile::all(locations)
         .into_iter()
-        .filter(|it| it.level == Level::Project && it.path != usual.path);
+        .filter(|it| it.level == Layer::Project && it.path != usual.path);
     for file in others.chain([usual.clone()]) {
         let mut editor = match Editor::open(&file.path) {
             // Another host's broken file is for `doctor` to report.

@@ -15,7 +15,7 @@ use super::git::Worktrees;
 use super::run::{Run, State};
 use super::status::Status;
 use super::store::{Event, Store};
-use super::{Request, apply, branches, intake};
+use super::{Request, apply, branches, prepare};
 
 const POLL: Duration = Duration::from_millis(25);
 const CANCEL_TIME: Duration = Duration::from_mins(1);
@@ -46,7 +46,7 @@ impl Runs {
 
     /// Gives its id, and whether its role asks not to be waited for.
     pub async fn start(&self, config: &Config, request: Request) -> Result<(String, bool)> {
-        let (run, is_background) = intake::prepare(config, request).await?;
+        let (run, is_background) = prepare::prepare(config, request).await?;
         let _turn = self.take_turn(&run.id).await?;
         self.launch(&run).await.map(|()| (run.id, is_background))
     }
@@ -127,7 +127,7 @@ impl Runs {
             _ => {}
         }
         if let Some(answer) = &mut answer {
-            *answer += &intake::screen(config, &run.id, answer).await?;
+            *answer += &prepare::screen(config, &run.id, answer).await?;
         }
         // The user may have moved its branch. Stale gates are then run again.
         let is_published = run.branches.get(&run.branch()) == Some(&run.head);

@@ -7,7 +7,7 @@ use gateway_config::Overrides;
 use serde_json::{Value, json};
 
 use super::run::Outcome;
-use super::worker::{Errand, Fault};
+use super::worker::{Fault, OneOffWorker};
 
 const TASK: &str = "Judge the event below against the rule. Report `done` if all is well, and \
     otherwise `blocked`, with the reason as your summary. Finish by calling worker__report.";
@@ -19,8 +19,8 @@ pub async fn judge(
     role: &str,
     question: &str,
 ) -> Result<Value> {
-    let errand = Errand { overrides, folder, role, seat: None };
-    let report = errand.run(async |session| {
+    let one_off = OneOffWorker { overrides, folder, role, seat: None };
+    let report = one_off.run(async |session| {
         session.prompt(&format!("{}\n{TASK}\n\n{question}", session.preamble())).await?;
         session.report().ok_or_else(|| Fault::lasting(session.missing_report()))
     });

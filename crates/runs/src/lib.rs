@@ -3,13 +3,13 @@
 //! The supervisor is a durable state machine, and models are only its workers, so its rules hold
 //! whatever a model says. Each module below depends only on those listed after it.
 
+mod idle_consolidation;
 mod judge;
 mod server;
-mod upkeep;
 
 mod control;
 mod engine;
-mod intake;
+mod prepare;
 mod status;
 
 mod apply;
@@ -17,7 +17,7 @@ mod branches;
 mod store;
 mod worker;
 
-pub mod desk;
+pub mod worker_tools;
 
 mod run;
 
@@ -30,11 +30,11 @@ pub mod sandbox;
 
 pub use control::{Reply, Runs};
 pub use engine::{HELPER_COMMAND, run_helper};
+pub use idle_consolidation::consolidate_when_idle;
 pub use judge::judge;
 pub use library::Library;
-pub use run::{Plan, Record, Request, Scrutiny, State, StepState};
+pub use run::{Plan, Record, Request, ReviewDepth, State, StepState};
 pub use server::Server;
 pub use status::{Next, Status, View};
 pub use store::Event;
-pub use upkeep::consolidate_when_idle;
-pub use worker::{Errand, LINK_COMMAND, Workplace, link};
+pub use worker::{LINK_COMMAND, OneOffWorker, WorkerGateway, link};

@@ -16,7 +16,7 @@ use gateway_relay::router::{Host, HostKind};
 use gateway_relay::serve::session::Session;
 
 use super::Server;
-use super::guard::bearer_token;
+use super::auth::bearer_token;
 use super::reply::{self, Pending, refusal};
 use super::sessions::HttpSession;
 

@@ -1,7 +1,7 @@
 //! Serving many hosts over Streamable HTTP, in both generations on one endpoint.
 
+mod auth;
 mod endpoint;
-mod guard;
 mod metrics;
 mod reply;
 mod sessionless;
@@ -10,6 +10,7 @@ mod sessions;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use auth::Access;
 use axum::extract::Request;
 use axum::handler::Handler;
 use axum::http::{Method, StatusCode, header};
@@ -18,7 +19,6 @@ use axum::serve::ListenerExt;
 use gateway_base::platform;
 use gateway_relay::router::Gateway;
 use gateway_relay::upstream::Requester;
-pub use guard::Access;
 pub use sessions::SessionLimits;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -64,7 +64,7 @@ pub fn serve(
         requests: TaskTracker::new(),
     });
     // With so few paths, a router and its middleware would only add boxes to each call.
-    let service = guard::check.with_state(server.clone()).into_make_service();
+    let service = auth::check.with_state(server.clone()).into_make_service();
     let listener = listener.tap_io(|stream| {
         let _ = stream.set_nodelay(true);
         platform::limit_stalls(stream);

@@ -4,7 +4,7 @@ use gateway_base::file_edit::Editor;
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::transaction::{Access, Content, Transaction};
 use gateway_base::{files, platform};
-use gateway_config::{Config, Level, Target, privacy};
+use gateway_config::{Config, Layer, Target, privacy};
 use gateway_hosts::import::Plan;
 use gateway_hosts::{HostFile, Mount, Mounting};
 
@@ -54,7 +54,7 @@ pub fn repair(transaction: &mut Transaction, config: &Config) -> Result<Vec<Chec
 pub fn is_local_config_exposed(config: &Config) -> bool {
     let locations = &config.locations;
     locations.explicit.is_none()
-        && Level::Local.file(locations).exists()
+        && Layer::Local.file(locations).exists()
         && !privacy::is_local_config_ignored(&locations.project)
 }
 
@@ -65,7 +65,7 @@ fn check(config: &Config, mount: &Mount, file: &HostFile) -> Option<Check> {
     let editor = match Editor::open(&file.path) {
         Ok(editor) => editor,
         // A project's file is this project's fault. A user's is that editor's.
-        Err(problem) if file.level == Level::Project => {
+        Err(problem) if file.level == Layer::Project => {
             return Some(Check::failed(Section::Editors, &name, &problem));
         }
         Err(problem) => return Some(Check::warned(Section::Editors, &name, &problem)),
@@ -77,7 +77,7 @@ fn check(config: &Config, mount: &Mount, file: &HostFile) -> Option<Check> {
         Check::warned(Section::Editors, &name, &Problem::invalid(detail, hint))
     };
     let check = match mount.judge(file, &editor) {
-        Mounting::Missing if plan.servers.is_empty() && file.level == Level::User => return None,
+        Mounting::Missing if plan.servers.is_empty() && file.level == Layer::User => return None,
         Mounting::Missing => {
             let detail = format!(
                 "missing: {title} has {}, but not the gateway",

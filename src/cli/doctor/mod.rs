@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::output::{self, BAD, GOOD, paint};
 use super::probe::probe;
-use super::{Context, Verdict, model, with_servers};
+use super::{Context, Exit, model, with_servers};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
     fix: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     search_path::forget(&Locations::find()?);
     let (checks, locations) = match context.gateway() {
         Ok(gateway) => (
@@ -54,7 +54,7 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         };
         format!("{}\n{verdict}", render(&checks, &locations))
     });
-    Ok(Verdict::failure_if(failures > 0))
+    Ok(Exit::failure_if(failures > 0))
 }
 
 async fn examine(context: &Context, gateway: &Gateway, args: &Args) -> Result<Vec<Check>> {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 use gateway_agent::Model;
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_config::orchestration::{Orchestration, Seat};
+use gateway_config::orchestration::{Orchestration, WorkerChoice};
 use gateway_config::{Config, ORCHESTRATOR, Overrides, search_path};
-use gateway_runs::desk::diagnostics;
-use gateway_runs::sandbox::Level;
-use gateway_runs::{Errand, Library, git};
+use gateway_runs::sandbox::Backend;
+use gateway_runs::worker_tools::diagnostics;
+use gateway_runs::{Library, OneOffWorker, git};
 
 use super::check::{Check, Section};
 use crate::cli::output::{self, Progress};
@@ -56,7 +56,7 @@ pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
     ));
     checks.push(conclude(
         "sandbox",
-        Level::find(settings.isolation, &settings.container).await.map(describe_level),
+        Backend::find(settings.isolation, &settings.container).await.map(describe_level),
     ));
     if config.has_orchestration() {
         checks.extend(worker_checks(config, overrides, &settings, &library, &names).await);
@@ -120,7 +120,7 @@ fn language_check(settings: &Orchestration) -> Option<Check> {
     })
 }
 
-fn describe_level(level: Level) -> Check {
+fn describe_level(level: Backend) -> Check {
     if level.is_none() {
         let hint = "Install bubblewrap, or set `orchestrator.isolation` to `container`.";
         return Check::warned(
@@ -145,11 +145,10 @@ async fn worker_checks(
     names: &[&str],
 ) -> Vec<Check> {
     let _progress = Progress::start("Starting the workers");
-    let of_roles = library
-        .roles
-        .values()
-        .flatten()
-        .map(|role| Seat { worker: role.entry.worker.clone(), model: role.entry.model.clone() });
+    let of_roles = library.roles.values().flatten().map(|role| WorkerChoice {
+        worker: role.entry.worker.clone(),
+        model: role.entry.model.clone(),
+    });
     let named = of_roles
         .chain(settings.reviewers.clone())
         .map(|seat| (seat.worker.unwrap_or(names[0].into()), seat.model));
@@ -158,7 +157,7 @@ async fn worker_checks(
         let folder = tempfile::tempdir()
             .map_err(|error| Problem::file("write", &std::env::temp_dir(), error))?;
         let (began, model) = (std::time::Instant::now(), model.as_deref());
-        let errand = Errand {
+        let one_off = OneOffWorker {
             overrides,
             folder: folder.path(),
             role: "verifier",
@@ -171,7 +170,7 @@ async fn worker_checks(
             }
             None => String::new(),
         };
-        errand
+        one_off
             .run(async |_| {
                 Ok(format!("opens a session{of_provider} · {}", output::duration(began.elapsed())))
             })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem};
-use gateway_config::{Config, Role};
+use gateway_config::{Config, FileKind};
 use gateway_mcp::protocol::Version;
 use gateway_relay::catalog::{Catalog, Lookup};
 use gateway_relay::router;
@@ -25,7 +25,7 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
         checks.push(match file.unapproved.len() {
             0 => Check::passed(Section::Config, name, path.to_string()),
             // Most projects' `.env` has nothing to do with the gateway.
-            _ if file.role == Role::Variables => Check::passed(
+            _ if file.role == FileKind::Variables => Check::passed(
                 Section::Config,
                 name,
                 format!("{path} is not used without `gateway trust`"),

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use gateway_base::file_edit;
 use gateway_base::problem::{Problem, Result};
 use gateway_config::{Config, Locations};
-use gateway_runs::{Library, Next, Plan, Reply, Request, Runs, Scrutiny, State, View};
+use gateway_runs::{Library, Next, Plan, Reply, Request, ReviewDepth, Runs, State, View};
 use serde::Deserialize;
 
 use super::interrupt::interruptible;
-use super::{Context, Verdict, output};
+use super::{Context, Exit, output};
 
 #[derive(clap::Args)]
 pub struct StartArgs {
@@ -34,7 +34,7 @@ pub struct StartArgs {
     plan: Option<PathBuf>,
     /// How many reviewers [default: three for a large or sensitive change]
     #[arg(long)]
-    review: Option<Scrutiny>,
+    review: Option<ReviewDepth>,
     /// Review what the working tree changes since it forked from this revision
     #[arg(long, value_name = "REVISION")]
     against: Option<String>,
@@ -120,7 +120,7 @@ pub enum Command {
     Roles,
 }
 
-pub async fn start(context: &Context, args: StartArgs) -> Result<Verdict> {
+pub async fn start(context: &Context, args: StartArgs) -> Result<Exit> {
     let config = context.load_config()?;
     let runs = Runs::open(&config.locations)?;
     let StartArgs { goal, workflow, mode, role, plan, review, against, apply, yes, following } =
@@ -147,7 +147,7 @@ pub async fn start(context: &Context, args: StartArgs) -> Result<Verdict> {
     .await
 }
 
-pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict> {
+pub async fn run(context: &Context, command: Option<Command>) -> Result<Exit> {
     let runs = Runs::open(&Locations::find()?)?;
     let whole = |id: Option<String>| runs.status(id.as_deref()).map(|status| status.id);
     let reply = async |id, answer, following| {
@@ -186,11 +186,11 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Verdict>
             render::library(context.output, &Library::load(&config, &config.orchestration()?)?);
         }
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }
 
 /// A run that cannot be cleaned does not keep the others.
-async fn clean(context: &Context, runs: &Runs, mut ids: Vec<String>, all: bool) -> Result<Verdict> {
+async fn clean(context: &Context, runs: &Runs, mut ids: Vec<String>, all: bool) -> Result<Exit> {
     if ids.is_empty() {
         for run in runs.list(false)? {
             let is_spent =
@@ -223,7 +223,7 @@ async fn clean(context: &Context, runs: &Runs, mut ids: Vec<String>, all: bool) 
         }
         lines.join("\n")
     });
-    Ok(Verdict::failure_if(!failed.is_empty()))
+    Ok(Exit::failure_if(!failed.is_empty()))
 }
 
 /// Follows a run, and on a terminal puts its questions to the user. Ctrl-C cancels it.
@@ -233,11 +233,11 @@ async fn attend(
     config: &Config,
     id: &str,
     Following { detach, verbose }: Following,
-) -> Result<Verdict> {
+) -> Result<Exit> {
     if detach {
         context.output.show(&runs.status(Some(id))?, |_| id.into());
         output::note(format!("Follow it with `gateway runs show --follow {id}`."));
-        return Ok(Verdict::Success);
+        return Ok(Exit::Success);
     }
     let attending = async {
         let mut view = live::LiveView::new(runs, id, verbose)?;
@@ -258,7 +258,7 @@ async fn attend(
     conclude(context, runs, id).await
 }
 
-async fn conclude(context: &Context, runs: &Runs, id: &str) -> Result<Verdict> {
+async fn conclude(context: &Context, runs: &Runs, id: &str) -> Result<Exit> {
     let status = runs.status(Some(id))?;
     let changes = if context.output.is_json {
         String::new()
@@ -266,7 +266,7 @@ async fn conclude(context: &Context, runs: &Runs, id: &str) -> Result<Verdict> {
         runs.diff(id, "--stat=72,50,20").await.unwrap_or_default()
     };
     context.output.show(&status, |status| render::result(status, &changes));
-    Ok(Verdict::failure_if(!status.state.is_success()))
+    Ok(Exit::failure_if(!status.state.is_success()))
 }
 
 async fn show(context: &Context, runs: &Runs, id: &str, view: View) -> Result<()> {

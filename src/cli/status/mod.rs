@@ -10,7 +10,7 @@ use gateway_base::problem::Result;
 
 use self::report::Report;
 use super::probe::probe;
-use super::{Context, Verdict, output, with_servers};
+use super::{Context, Exit, output, with_servers};
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ pub struct Args {
     no_last_errors: bool,
 }
 
-pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
+pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     let gateway = context.gateway()?;
     if args.probe {
         with_servers(&gateway, async { Ok(probe(&gateway, |_| true).await) }).await?;
@@ -42,10 +42,10 @@ pub async fn run(context: &Context, args: &Args) -> Result<Verdict> {
         }
     }
     context.output.show(&report, |report| render::render(report, &gateway.config()));
-    Ok(Verdict::failure_if(args.probe && report.servers.iter().any(|row| row.problem.is_some())))
+    Ok(Exit::failure_if(args.probe && report.servers.iter().any(|row| row.problem.is_some())))
 }
 
-async fn watch(context: &Context) -> Result<Verdict> {
+async fn watch(context: &Context) -> Result<Exit> {
     let (mut last, redraws) =
         (String::new(), std::io::stdout().is_terminal() && !context.output.is_json);
     while output::is_read() {
@@ -68,5 +68,5 @@ async fn watch(context: &Context) -> Result<Verdict> {
         }
         tokio::time::sleep(WATCH_PERIOD).await;
     }
-    Ok(Verdict::Success)
+    Ok(Exit::Success)
 }

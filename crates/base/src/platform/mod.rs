@@ -3,9 +3,9 @@
 mod confine;
 mod detached;
 mod helper;
-#[cfg(unix)]
-mod lifeline;
 mod memory;
+#[cfg(unix)]
+mod orphan_guard;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;

@@ -13,7 +13,7 @@ use tokio::net::{UnixListener, UnixStream, unix::pipe};
 use tokio::process::ChildStdout;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use super::lifeline::Lifeline;
+pub use super::orphan_guard::OrphanGuard;
 use super::{Input, Output};
 
 /// Standard input, polled directly where it is a pipe or a socket (which Node's pipes are).

@@ -87,9 +87,9 @@ pub fn own_program() -> PathBuf {
 }
 
 /// A job ends when its last handle closes, which covers the gateway's being killed.
-pub struct Lifeline;
+pub struct OrphanGuard;
 
-impl Lifeline {
+impl OrphanGuard {
     pub fn attach(_: &dyn ChildWrapper) -> Self {
         Self
     }

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::platform::{self, Lifeline};
+use crate::platform::{self, OrphanGuard};
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 /// How long to read on after it exits. Something that it started may keep the pipes open.
@@ -32,7 +32,7 @@ pub struct Output {
 pub struct Group {
     pub child: Box<dyn ChildWrapper>,
     is_released: bool,
-    _lifeline: Lifeline,
+    _orphan_guard: OrphanGuard,
 }
 
 /// What a command leaves running is left alone. An error completes the sentence "The command …".
@@ -72,7 +72,7 @@ impl Group {
         let mut command = CommandWrap::from(command);
         platform::group(&mut command);
         let child = command.spawn()?;
-        Ok(Self { _lifeline: Lifeline::attach(&*child), child, is_released: false })
+        Ok(Self { _orphan_guard: OrphanGuard::attach(&*child), child, is_released: false })
     }
 
     /// Feeds it, and collects its output until it exits or the time is up.

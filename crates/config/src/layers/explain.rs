@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::entry::{LASTING_GUARDS, says_what_to_run};
-use super::{Layers, Role};
+use super::{FileKind, Layers};
 use crate::{ORCHESTRATOR, secrets};
 
 /// One value of the config.
@@ -14,7 +14,7 @@ use crate::{ORCHESTRATOR, secrets};
 pub struct Setting {
     pub keys: Vec<String>,
     pub value: Value,
-    pub layer: Role,
+    pub layer: FileKind,
     pub file: PathBuf,
 }
 
@@ -24,7 +24,7 @@ impl Layers {
         for Setting { keys, value, layer, file } in self.said {
             let is_whole = value.as_object().is_some_and(says_what_to_run);
             let outlasts = |lower: &Setting| {
-                lower.layer != Role::User
+                lower.layer != FileKind::User
                     && lower.file.parent() != file.parent()
                     && lower.keys.last().is_some_and(|key| LASTING_GUARDS.contains(&&**key))
             };

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{FileInForce, Layered, Layers, Role, Setting};
+use super::{FileInForce, FileKind, Layered, Layers, Setting};
 use crate::definitions::{Definition, Kind};
 use crate::document::{Document, SERVERS_KEY, Written};
 use crate::edit::allowed_by_both;
@@ -51,10 +51,10 @@ impl Layers {
         }
 
         match &locations.explicit {
-            Some(path) => merger.add_config(path, Role::Explicit, base_of(path))?,
+            Some(path) => merger.add_config(path, FileKind::Explicit, base_of(path))?,
             None => merger.add_config(
                 &locations.user_config(),
-                Role::User,
+                FileKind::User,
                 base_of(&locations.user_config()),
             )?,
         }
@@ -104,7 +104,7 @@ impl Merger {
         if found.is_none() && !self.trust.knows(path) {
             return;
         }
-        let mut file = FileInForce::new(path, Role::Variables);
+        let mut file = FileInForce::new(path, FileKind::Variables);
         for (name, value) in found.unwrap_or_default() {
             if !needs_approval {
                 self.layers.variables.define(name, value);
@@ -128,7 +128,7 @@ impl Merger {
     /// `twins` are one folder, in the main checkout and in a worktree. The personal files of
     /// both go over the shared files of both.
     fn add_project_files(&mut self, twins: &[&Tier]) -> Result<()> {
-        for (position, role) in [Role::Project, Role::Local].into_iter().enumerate() {
+        for (position, role) in [FileKind::Project, FileKind::Local].into_iter().enumerate() {
             for tier in twins {
                 self.add_config(
                     &Locations::project_files(&tier.folder)[position],
@@ -185,7 +185,7 @@ impl Merger {
     }
 
     fn add_definition(&mut self, mut definition: Definition, is_present: bool) {
-        let mut file = FileInForce::new(&definition.path, Role::Definition);
+        let mut file = FileInForce::new(&definition.path, FileKind::Definition);
         let (standing, change) = if is_present {
             (self.judge(&mut file, Claim::definition(&definition)), "edited")
         } else {
@@ -203,7 +203,7 @@ impl Merger {
         self.layers.files.push(file);
     }
 
-    fn add_config(&mut self, path: &Path, role: Role, base: &Path) -> Result<()> {
+    fn add_config(&mut self, path: &Path, role: FileKind, base: &Path) -> Result<()> {
         let read = files::read_text(path)
             .and_then(|text| text.map(|text| Document::parse(path, &text)).transpose());
         let is_known = role.needs_approval() && self.trust.knows(path);
@@ -311,7 +311,7 @@ impl Merger {
         }
     }
 
-    fn lay(&mut self, role: Role, name: String, mut entry: Layered) {
+    fn lay(&mut self, role: FileKind, name: String, mut entry: Layered) {
         if role.needs_approval() {
             self.current.entry(name.clone()).or_default().overlay(entry.clone());
             if entry.says_what_to_run()

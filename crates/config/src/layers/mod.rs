@@ -40,7 +40,7 @@ pub struct Layers {
 #[derive(Clone, Debug, Serialize)]
 pub struct FileInForce {
     pub path: PathBuf,
-    pub role: Role,
+    pub role: FileKind,
     /// What in it awaits `gateway trust`.
     pub unapproved: Vec<Claim>,
     #[serde(skip)]
@@ -52,7 +52,7 @@ pub struct FileInForce {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Role {
+pub enum FileKind {
     User,
     Project,
     Local,
@@ -63,7 +63,7 @@ pub enum Role {
     Definition,
 }
 
-impl Role {
+impl FileKind {
     pub fn is_config(self) -> bool {
         !matches!(self, Self::Variables | Self::Definition)
     }
@@ -86,7 +86,7 @@ impl Role {
 }
 
 impl FileInForce {
-    fn new(path: &Path, role: Role) -> Self {
+    fn new(path: &Path, role: FileKind) -> Self {
         let (unapproved, approved) = Default::default();
         Self { path: path.into(), role, unapproved, approved, is_empty: false }
     }

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use gateway_base::sync::Lock;
 
-use super::Occasion;
+use super::HookContext;
 use super::command::Job;
 
 /// The oldest go first, since a session may never call again.
@@ -15,8 +15,8 @@ const NOTE_CHARS: usize = 10_000;
 /// Each with the id of its session, which is unique in the process.
 static NOTES: Mutex<VecDeque<(u64, String)>> = Mutex::new(VecDeque::new());
 
-pub fn start(job: Job, occasion: &Occasion, tells_objection: bool) {
-    let session = occasion.session;
+pub fn start(job: Job, hook_context: &HookContext, tells_objection: bool) {
+    let session = hook_context.session;
     let work = async move {
         let answer = match job.run().await {
             Ok(answer) => answer,
@@ -31,7 +31,7 @@ pub fn start(job: Job, occasion: &Occasion, tells_objection: bool) {
             notes.push_back((session, format!("{note:.NOTE_CHARS$}")));
         }
     };
-    match occasion.chores {
+    match hook_context.chores {
         Some(chores) => chores.spawn(work),
         None => tokio::spawn(work),
     };

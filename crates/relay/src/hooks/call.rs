@@ -9,7 +9,7 @@ use gateway_mcp::protocol::{self, names};
 use gateway_mcp::wire::{Json, Object};
 use serde_json::Value;
 
-use super::worker_tools::{self, Input};
+use super::claude_tools::{self, Input};
 
 pub struct Call {
     /// Its `tool_name` in our form.
@@ -43,10 +43,10 @@ impl Call {
         let mut names =
             ToolNames { ours: vec![full.clone(), listed, tool.into()], claudes: claudes.into() };
         let is_workers = server.is_built_in() && server.name == WORKER;
-        if is_workers && let Some(name) = worker_tools::claudes_name(tool) {
+        if is_workers && let Some(name) = claude_tools::claudes_name(tool) {
             names.claudes.insert(0, name.into());
             if let Some(mut fields) = input.decode::<Input>() {
-                worker_tools::respell(&mut fields);
+                claude_tools::respell(&mut fields);
                 input = Json::of(fields);
             }
         }
@@ -102,17 +102,17 @@ impl Call {
     pub(super) fn input_in(&self, dialect: Dialect, cwd: &Path) -> Json {
         let Some(tool) = self.workers_tool(dialect) else { return self.input.clone() };
         let mut fields: Input = self.input.decode().unwrap_or_default();
-        worker_tools::respell(&mut fields);
+        claude_tools::respell(&mut fields);
         if let Some(line) = fields.get("command").and_then(ability::command_line) {
             fields.insert("command".into(), line.into());
         }
-        Json::of(worker_tools::input_to_claudes(tool, fields, cwd))
+        Json::of(claude_tools::input_to_claudes(tool, fields, cwd))
     }
 
     pub(super) fn replace_input(&mut self, dialect: Dialect, input: Json) {
         self.input = match self.workers_tool(dialect) {
             Some(tool) => {
-                Json::of(worker_tools::input_from_claudes(tool, input.decode().unwrap_or_default()))
+                Json::of(claude_tools::input_from_claudes(tool, input.decode().unwrap_or_default()))
             }
             None => input,
         };
@@ -122,7 +122,7 @@ impl Call {
         if let Some(tool) = self.workers_tool(dialect) {
             let text = texts(result).into_iter().next().unwrap_or_default();
             let input = input.decode().unwrap_or_default();
-            return worker_tools::output_to_claudes(tool, &input, &text).into();
+            return claude_tools::output_to_claudes(tool, &input, &text).into();
         }
         match (dialect, result.get("structuredContent")) {
             (Dialect::Ours, _) => result.clone(),
@@ -137,7 +137,7 @@ impl Call {
         let Some(Outcome::Result(result)) = &mut self.outcome else { return None };
         let mut fields = result.object().unwrap_or_default();
         let was_structured = fields.remove("structuredContent").is_some();
-        let reshaped = tool.and_then(|it| worker_tools::output_from_claudes(it, &output.decode()?));
+        let reshaped = tool.and_then(|it| claude_tools::output_from_claudes(it, &output.decode()?));
 
         if let Some(text) = reshaped {
             // Rules that apply to the file follow in blocks of their own.

@@ -8,7 +8,7 @@ use gateway_config::hooks::{Hook, HookEvent, Shell};
 use gateway_mcp::wire::Json;
 use tokio::process::Command;
 
-use super::Occasion;
+use super::HookContext;
 use super::answer::{self, Answer, Failure};
 
 const BLOCKING_STATUS: i32 = 2;
@@ -30,10 +30,10 @@ impl Job {
         args: Option<&[String]>,
         shell: Option<Shell>,
         hook: &Hook,
-        occasion: &Occasion,
+        hook_context: &HookContext,
         input: &Json,
     ) -> Result<Self, String> {
-        let project = occasion.config.locations.project_for(&hook.folder);
+        let project = hook_context.config.locations.project_for(&hook.folder);
         let mut command = match args {
             Some(args) => without_shell(written, args, &hook.folder, project),
             None => in_shell(written, shell)?,

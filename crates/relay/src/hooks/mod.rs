@@ -3,9 +3,9 @@
 mod answer;
 mod background;
 mod call;
+pub mod claude_tools;
 mod command;
 mod kinds;
-pub mod worker_tools;
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use self::answer::{Answer, Failure};
 
-pub struct Occasion<'a> {
+pub struct HookContext<'a> {
     pub config: &'a Config,
     pub event: HookEvent,
     pub session: u64,
@@ -38,7 +38,7 @@ pub struct Verdict {
     pub context: Vec<String>,
 }
 
-impl<'a> Occasion<'a> {
+impl<'a> HookContext<'a> {
     /// An event of a run, whose details give its `session_id`.
     pub fn of_run(config: &'a Config, event: HookEvent) -> Self {
         Self { config, event, session: 0, sampler: None, chores: None }

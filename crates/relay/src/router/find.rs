@@ -24,7 +24,7 @@ const MAX_PROBLEMS: usize = 10;
 const MAX_PROBLEM_CHARS: usize = 400;
 const SUMMARY_CHARS: usize = 160;
 /// Long enough to index a few new tools. Past it, a search goes by words alone.
-const INDEXING_PATIENCE: Duration = Duration::from_millis(150);
+const INDEXING_WAIT: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
 pub struct Query {
@@ -106,7 +106,7 @@ pub(super) async fn call(caller: &Caller, params: &Object) -> Result<Json, Refus
     let is_overview = query.text.is_none() && query.category.is_none() && query.server.is_none();
     let found = match is_overview {
         true => Vec::new(),
-        false => find(caller, &catalog, &query, INDEXING_PATIENCE).await,
+        false => find(caller, &catalog, &query, INDEXING_WAIT).await,
     };
     let wanted = &found[start.min(found.len())..start.saturating_add(limit).min(found.len())];
     let problems = problems(caller, &catalog, &query);

@@ -31,7 +31,7 @@ type OverheadObserver = Box<dyn Fn(&Caller, &str, usize) + Send + Sync>;
 
 /// What a catalog depends on, beside the servers: a client's abilities, its profile, and the
 /// addresses of its own listings, which the catalog keeps from being reused.
-type Outlook = (Abilities, Option<Arc<str>>, Vec<usize>);
+type CatalogKey = (Abilities, Option<Arc<str>>, Vec<usize>);
 
 pub struct Gateway {
     pub pool: Arc<Pool>,
@@ -42,7 +42,7 @@ pub struct Gateway {
     pub embedder: Embedder,
     config: Mutex<Arc<Config>>,
     /// Each with the count of changes that it reflects.
-    catalogs: Mutex<HashMap<Outlook, (u64, Arc<Catalog>)>>,
+    catalogs: Mutex<HashMap<CatalogKey, (u64, Arc<Catalog>)>>,
     /// The hosts that have a session.
     pub(super) hosts: Mutex<BTreeMap<u64, Weak<Host>>>,
     has_many_hosts: AtomicBool,
@@ -151,13 +151,13 @@ impl Gateway {
         own: &[(Arc<str>, Arc<Schemas>)],
     ) -> Arc<Catalog> {
         let addresses = own.iter().map(|(_, listing)| Arc::as_ptr(listing).addr()).collect();
-        let (changes, outlook) =
+        let (changes, key) =
             (*self.pool.changes().borrow(), (abilities, profile.cloned(), addresses));
         let mut catalogs = self.catalogs.locked();
-        match catalogs.get(&outlook) {
+        match catalogs.get(&key) {
             Some((reflected, catalog)) if *reflected == changes => catalog.clone(),
             _ => {
-                let (config, name) = (self.config(), outlook.1.as_deref());
+                let (config, name) = (self.config(), key.1.as_deref());
                 let catalog = Arc::new(Catalog::new(
                     config.clone(),
                     config.profile(name),
@@ -168,7 +168,7 @@ impl Gateway {
                     },
                 ));
                 catalogs.retain(|_, (reflected, _)| *reflected == changes);
-                catalogs.insert(outlook, (changes, catalog.clone()));
+                catalogs.insert(key, (changes, catalog.clone()));
                 catalog
             }
         }

@@ -13,7 +13,7 @@ use gateway_mcp::wire::{
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::{Gateway, guard};
+use super::{Gateway, hooks};
 use crate::catalog::Catalog;
 use crate::upstream::{Identity, Owner, Question, Subscription};
 
@@ -92,7 +92,7 @@ impl Host {
         if self.session().is_some()
             && self.gateway.hosts.locked().insert(self.id, Arc::downgrade(self)).is_none()
         {
-            guard::note_session(self, HookEvent::SessionStart);
+            hooks::note_session(self, HookEvent::SessionStart);
         }
     }
 
@@ -198,7 +198,7 @@ impl Host {
     /// Lets go of everything that is held for it, its own servers included.
     pub fn leave(&self) {
         if self.session().is_some_and(|id| self.gateway.hosts.locked().remove(&id).is_some()) {
-            guard::note_session(self, HookEvent::SessionEnd);
+            hooks::note_session(self, HookEvent::SessionEnd);
         }
         let _held = std::mem::take(&mut *self.state.locked());
         if self.session().is_some() {

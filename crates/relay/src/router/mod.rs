@@ -10,7 +10,7 @@ mod changes;
 mod dispatch;
 mod find;
 mod gateway;
-mod guard;
+mod hooks;
 mod host;
 mod lists;
 mod load;

@@ -3,7 +3,7 @@
 use gateway_mcp::wire::{Object, Reply, RpcError};
 use serde_json::json;
 
-use super::{Caller, guard, relay, resources, tools};
+use super::{Caller, hooks, relay, resources, tools};
 use crate::catalog::{Catalog, Item, Lookup};
 
 pub async fn get(caller: &Caller, mut params: Object) -> Reply {
@@ -11,7 +11,7 @@ pub async fn get(caller: &Caller, mut params: Object) -> Reply {
     let catalog = tools::catalog_with(caller, &name).await?;
     let prompt = resolve(&catalog, &name)?;
     if let Some(tool) = catalog.tool_behind(prompt) {
-        guard::before(caller, &catalog.config, &tool.item, &mut Object::new()).await?;
+        hooks::before(caller, &catalog.config, &tool.item, &mut Object::new()).await?;
     }
     params.set("name", &prompt.own_name);
     let result = relay::request(caller, &prompt.source.server, "prompts/get", params).await?;

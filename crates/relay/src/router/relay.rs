@@ -37,7 +37,7 @@ pub struct Call {
 }
 
 /// What ends a stretch of waiting on a call.
-pub enum Turn {
+pub enum Progress {
     Ended(Result<Reply, Failure>),
     /// A legacy server has a question, which a modern host must get as a result.
     Asks(Question),
@@ -83,8 +83,8 @@ pub async fn send(caller: &Caller, outgoing: Outgoing<'_>) -> Result<Reply, Fail
     loop {
         let version = call.lease.link.version;
         let outcome = match wait(caller, &mut call).await {
-            Turn::Asks(question) => return Ok(bridge::park(caller, &outgoing, call, question)),
-            Turn::Ended(outcome) => outcome,
+            Progress::Asks(question) => return Ok(bridge::park(caller, &outgoing, call, question)),
+            Progress::Ended(outcome) => outcome,
         };
         if !has_retried && needs_resending(&outgoing, &call, &outcome).await {
             has_retried = true;
@@ -197,7 +197,7 @@ pub fn client_for(caller: &Caller, server: &Server) -> Arc<Client> {
 
 /// Passes on progress, logs and questions until the call needs more than that. Progress and an
 /// open question both put off its deadline, up to a cap.
-async fn wait(caller: &Caller, call: &mut Call) -> Turn {
+async fn wait(caller: &Caller, call: &mut Call) -> Progress {
     let (config, began) = (call.lease.server().config(), Instant::now());
     let cap = began + config.max_timeout;
     let next_deadline = || cap.min(Instant::now() + config.timeout);
@@ -206,10 +206,10 @@ async fn wait(caller: &Caller, call: &mut Call) -> Turn {
         tokio::select! {
             biased;
             event = call.exchange.next() => match event {
-                Event::Ended(Ok(reply)) => return Turn::Ended(Ok(reply)),
+                Event::Ended(Ok(reply)) => return Progress::Ended(Ok(reply)),
                 Event::Ended(Err(mut failure)) => {
                     failure.may_have_run |= call.has_begun;
-                    return Turn::Ended(Err(failure));
+                    return Progress::Ended(Err(failure));
                 }
                 Event::Notification(notification) => {
                     if notification.method == "notifications/progress" {
@@ -223,7 +223,7 @@ async fn wait(caller: &Caller, call: &mut Call) -> Turn {
                     let checks = [&caller.client, &call.lease.link.client];
                     match checks.iter().try_for_each(|client| client.check_can_answer(method, params)) {
                         Err(refusal) => question.answer(Err(refusal)),
-                        Ok(()) if caller.client.version.is_modern() => return Turn::Asks(question),
+                        Ok(()) if caller.client.version.is_modern() => return Progress::Asks(question),
                         Ok(()) => caller.host.clone().relay_question(caller.sink.clone(), question),
                     }
                 }
@@ -240,7 +240,7 @@ async fn wait(caller: &Caller, call: &mut Call) -> Turn {
                 let detail = format!("it timed out after {}", humantime::format_duration(limit));
                 let hint = format!("Raise its `{key}` if it needs longer.");
                 let problem = Problem::new(Cause::TimedOut, detail, hint);
-                return Turn::Ended(Err(Failure { problem, may_have_run: true }));
+                return Progress::Ended(Err(Failure { problem, may_have_run: true }));
             }
         }
     }

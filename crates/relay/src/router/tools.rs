@@ -13,7 +13,7 @@ use super::meta_tools::{
 };
 use super::record::Recording;
 use super::relay::{self, Outgoing};
-use super::{Caller, chain, find, guard, load, pages, resources};
+use super::{Caller, chain, find, hooks, load, pages, resources};
 use crate::catalog::{Catalog, Lookup, Tool, could_name};
 use crate::upstream::{Failure, Server};
 
@@ -92,9 +92,9 @@ pub(super) async fn run(
             return deliver(caller, (catalog, tool), &params, dispatch).await;
         }
         Box::pin(async move {
-            let notes = guard::before(caller, config, item, &mut params).await?;
+            let notes = hooks::before(caller, config, item, &mut params).await?;
             let outcome = deliver(caller, (catalog, tool), &params, dispatch).await;
-            guard::after(caller, config, item, &params, notes, outcome).await
+            hooks::after(caller, config, item, &params, notes, outcome).await
         })
         .await
     };

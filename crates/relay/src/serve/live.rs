@@ -19,7 +19,7 @@ use crate::router::Gateway;
 use crate::upstream::{Activity, Tally};
 
 const EXTENSION: &str = "live";
-const PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Every member has a default, so that releases can read each other's.
 #[derive(Default, Serialize, Deserialize)]
@@ -60,11 +60,11 @@ pub async fn answer(gateway: Arc<Gateway>, transport: String) -> Option<()> {
     let mut listener = LocalListener::bind(&socket.0).ok()?;
     loop {
         let Ok((_input, mut output)) = listener.accept().await else {
-            tokio::time::sleep(PATIENCE).await;
+            tokio::time::sleep(REPORT_TIMEOUT).await;
             continue;
         };
         let report = serde_json::to_vec(&describe(&gateway, &transport)).ok()?;
-        let _ = timeout(PATIENCE, output.write_all(&report)).await;
+        let _ = timeout(REPORT_TIMEOUT, output.write_all(&report)).await;
     }
 }
 
@@ -74,7 +74,7 @@ pub async fn ask_all(locations: &Locations) -> Vec<LiveGateway> {
     let mut sockets: Vec<_> =
         files.into_iter().flatten().flatten().map(|file| file.path()).collect();
     sockets.retain(|path| path.extension().is_some_and(|it| it == EXTENSION));
-    let answers = join_all(sockets.iter().map(|socket| timeout(PATIENCE, ask(socket)))).await;
+    let answers = join_all(sockets.iter().map(|socket| timeout(REPORT_TIMEOUT, ask(socket)))).await;
     let mut gateways: Vec<_> = answers.into_iter().flatten().flatten().collect();
     gateways.sort_by_key(|gateway| gateway.pid);
     gateways

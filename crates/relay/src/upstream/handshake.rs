@@ -13,7 +13,7 @@ use super::transport::Connector;
 use super::{Connection, Link};
 
 /// How long the modern probe goes unanswered before `initialize` is sent as well.
-const PATIENCE: Duration = Duration::from_secs(3);
+const PROBE_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Handshake<'a> {
     pub connector: &'a Connector,
@@ -49,7 +49,7 @@ impl Handshake<'_> {
         let mut opening = Box::pin(self.greet(&connection, first.latest()));
         // Silence after `initialize` is a slow start. After the probe it may be a legacy server.
         let early = match first {
-            Generation::Modern => timeout(PATIENCE, &mut opening).await.ok(),
+            Generation::Modern => timeout(PROBE_WAIT, &mut opening).await.ok(),
             Generation::Legacy => Some((&mut opening).await),
         };
         let first_problem = match early {
@@ -72,7 +72,7 @@ impl Handshake<'_> {
             second = self.greet(&self.connector.connect().await?, Version::Nov2025).await;
         }
         if second.as_ref().is_err_and(|problem| problem.cause == Cause::Protocol)
-            && let Ok(Some(older)) = timeout(PATIENCE, self.connector.connect_older()).await
+            && let Ok(Some(older)) = timeout(PROBE_WAIT, self.connector.connect_older()).await
         {
             second = self.greet(&older, Version::Nov2025).await;
         }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::backoff::Backoff;
-use super::run::Run;
+use super::supervisor::Supervisor;
 use super::topics::{Following, Topic};
 use super::{Link, Question, Schemas, Server, Stderr};
 
@@ -151,7 +151,7 @@ impl Instance {
         let ((started, starting), retire) = (watch::channel(None), CancellationToken::new());
         (state.phase, state.retire) = (Phase::Starting(starting.clone()), retire.clone());
         (state.has_served, state.is_unresponsive) = (false, false);
-        self.tasks.spawn(Run::new(self.clone(), client, started, retire).live());
+        self.tasks.spawn(Supervisor::new(self.clone(), client, started, retire).live());
         starting
     }
 

@@ -15,10 +15,10 @@ mod instance;
 mod limits;
 mod link;
 mod pool;
-mod run;
 mod schemas;
 mod server;
 mod share;
+mod supervisor;
 mod topics;
 mod transport;
 

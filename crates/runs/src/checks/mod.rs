@@ -19,7 +19,7 @@ use indexmap::IndexMap;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::sandbox::{Access, Grounds, Level, Sandbox};
+use super::sandbox::{Access, Backend, Sandbox, SandboxSpec};
 
 static PRESETS: Folder<Preset> = LazyLock::new(|| data::parse_folder(&gateway_registry::CHECKS));
 
@@ -273,10 +273,10 @@ pub async fn sandbox_in_place(
     folder: &Path,
     access: Access,
 ) -> Result<Sandbox> {
-    let level = Level::find(isolation, &settings.container).await?;
+    let backend = Backend::find(isolation, &settings.container).await?;
     let pipeline =
         if access == Access::Write { Pipeline::new(None, folder) } else { Pipeline::default() };
-    let grounds = Grounds {
+    let spec = SandboxSpec {
         run: "none",
         root: folder,
         folder: folder.into(),
@@ -286,7 +286,7 @@ pub async fn sandbox_in_place(
         search_paths: pipeline.search_paths(folder, folder),
         caches: config.paths(pipeline.caches()),
     };
-    Sandbox::new(level, config, settings, grounds)
+    Sandbox::new(backend, config, settings, spec)
 }
 
 /// Both ends of each stream: compilers say the most at the start, test runners at the end.

@@ -5,7 +5,7 @@ use std::path::Path;
 use futures_util::future::join_all;
 use gateway_base::files;
 use gateway_base::problem::Result;
-use gateway_config::orchestration::{Form, Seat};
+use gateway_config::orchestration::{Form, WorkerChoice};
 
 use super::attempt::{Attempt, Job};
 use super::{Engine, MAIN_LANE};
@@ -13,7 +13,7 @@ use crate::branches;
 use crate::library::routing::RULES;
 use crate::library::{Fan, Globs, Role, Step};
 use crate::run::findings::{self, Severity};
-use crate::run::{Flow, Outcome, Report, Run, Scrutiny, Slice, State, StepState, Track};
+use crate::run::{Flow, Outcome, Report, ReviewDepth, Run, Slice, State, StepState, Track};
 
 /// Who is to work, or else why nobody need.
 type Staffing = Result<Vec<Job>, &'static str>;
@@ -83,7 +83,7 @@ impl Engine<'_> {
                 vec![like(String::new(), "Revise the plan, and give it whole. Copy unchanged each slice that still stands, so that its work is kept.".into())]
             }
             (_, Form::Route, _) => vec![like(String::new(), "Only route the goal: give its `track`, and what to `explore` before planning. Write no specification.".into())],
-            (_, Form::Review, _) if run.request.review == Some(Scrutiny::None) => return Ok(Err("no review was asked for")),
+            (_, Form::Review, _) if run.request.review == Some(ReviewDepth::None) => return Ok(Err("no review was asked for")),
             (_, Form::Review, _) if run.head.tree == run.against.tree => {
                 run.progress.findings.clear();
                 return Ok(Err("there is no change to review"));
@@ -119,7 +119,7 @@ impl Engine<'_> {
                 .settings
                 .worker_names()?
                 .into_iter()
-                .map(|name| Seat { worker: Some(name.into()), model: None });
+                .map(|name| WorkerChoice { worker: Some(name.into()), model: None });
             seats = [lone.seat.clone()]
                 .into_iter()
                 .chain(others.filter(|it| it.worker != lone.seat.worker))
@@ -141,13 +141,13 @@ impl Engine<'_> {
         if !run
             .request
             .review
-            .map_or_else(|| RULES.needs_panel(&paths, lines), |asked| asked == Scrutiny::Three)
+            .map_or_else(|| RULES.needs_panel(&paths, lines), |asked| asked == ReviewDepth::Three)
         {
             return Ok(vec![Job { seat: seats.swap_remove(0), ..lone }]);
         } else if seats.len() < RULES.lenses.len() {
             run.progress.notes.insert("the three reviewers did not have three models; name them under `orchestrator.reviewers`".into());
         }
-        let job = |((number, lens), seat): ((u8, &String), &Seat)| Job {
+        let job = |((number, lens), seat): ((u8, &String), &WorkerChoice)| Job {
             label: number.to_string(),
             task: format!("Review all of it, and look hardest at {lens}."),
             seat: seat.clone(),

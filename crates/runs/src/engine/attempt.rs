@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gateway_agent::acp::Usage;
 use gateway_base::problem::Result;
 use gateway_base::sync::Lock;
-use gateway_config::orchestration::{Form, Seat};
+use gateway_config::orchestration::{Form, WorkerChoice};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -25,7 +25,7 @@ pub struct Job {
     pub label: String,
     pub role: Arc<Role>,
     pub form: Form,
-    pub seat: Seat,
+    pub seat: WorkerChoice,
     /// What it alone is to do.
     pub task: String,
     pub lane: String,
@@ -63,8 +63,8 @@ impl Engine<'_> {
     }
 
     /// The worker and the model that a role has when nobody says otherwise.
-    pub(super) fn seat_of(&self, role: &Role) -> Result<Seat> {
-        Ok(Seat {
+    pub(super) fn seat_of(&self, role: &Role) -> Result<WorkerChoice> {
+        Ok(WorkerChoice {
             worker: Some(role.worker(&self.settings)?.into()),
             model: role.entry.model.clone(),
         })
@@ -125,10 +125,11 @@ impl Engine<'_> {
             ))),
             None => Err(Fault::lasting("was stopped")),
         };
-        let (open_todos, most_todos) = session.desk().state.locked().todos();
-        let _ = self
-            .memory
-            .observe(&self.config, std::mem::take(&mut session.desk().state.locked().observations));
+        let (open_todos, most_todos) = session.worker_tools().state.locked().todos();
+        let _ = self.memory.observe(
+            &self.config,
+            std::mem::take(&mut session.worker_tools().state.locked().observations),
+        );
         session.close().await;
 
         let summary = report.as_ref().map_or("Unfinished work", |report| &report.summary);
@@ -162,7 +163,7 @@ impl Engine<'_> {
         let (mut trees, mut fewest_todos, mut stalls) =
             (vec![run.head.tree.clone()], usize::MAX, 0);
         for nudges in 0.. {
-            let (open, most_todos) = session.desk().state.locked().todos();
+            let (open, most_todos) = session.worker_tools().state.locked().todos();
             let report = session.report();
             let (lack, nudge) = match &report {
                 Some(report) if report.status == Outcome::Blocked => return Ok(report.clone()),

@@ -22,7 +22,7 @@ use gateway_config::hooks::HookEvent;
 use gateway_config::orchestration::{Form, Isolation, Orchestration};
 use gateway_config::{Config, Locations, Overrides};
 use gateway_mcp::wire::Object;
-use gateway_relay::hooks::{Occasion, Verdict};
+use gateway_relay::hooks::{HookContext, Verdict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -33,7 +33,7 @@ use super::git::{Checkout, Worktrees};
 use super::library::{Condition, Fan, Kind, Library, Step};
 use super::memory::Memory;
 use super::run::{Flow, Record, Run, State, StepState, Track};
-use super::sandbox::{self, Access, Grounds, Level, Originals, Purpose, Sandbox};
+use super::sandbox::{self, Access, Backend, Originals, Purpose, Sandbox, SandboxSpec};
 use super::store::Store;
 
 pub const HELPER_COMMAND: &str = "run-helper";
@@ -50,7 +50,7 @@ struct Engine<'a> {
     library: Arc<Library>,
     memory: Memory,
     worktrees: Worktrees,
-    levels: RefCell<HashMap<Isolation, Level>>,
+    backends: RefCell<HashMap<Isolation, Backend>>,
     seats: Semaphore,
     deadline: Instant,
 }
@@ -91,7 +91,7 @@ impl<'a> Engine<'a> {
             library: Library::load(&config, &settings)?.into(),
             memory: Memory::of(&config.locations, &run.project()),
             worktrees: Worktrees::new(&run.checkout, &store.folder_of(&run.id), &run.id),
-            levels: RefCell::default(),
+            backends: RefCell::default(),
             seats: Semaphore::new(settings.limits.parallel.get()),
             deadline: Instant::now() + settings.limits.run.0,
             store,
@@ -103,8 +103,8 @@ impl<'a> Engine<'a> {
 
     /// Leaves the run stopped, for the caller to save: nobody is to see it end before all is tidy.
     async fn drive(&self, run: &mut Run) -> Result<()> {
-        let level = self.level(self.settings.isolation).await?;
-        run.isolation = level.to_string();
+        let backend = self.backend(self.settings.isolation).await?;
+        run.isolation = backend.to_string();
         self.tidy().await?;
         let source = if run.progress.visit == 0 { "startup" } else { "resume" };
         let context =
@@ -269,14 +269,14 @@ impl<'a> Engine<'a> {
         }
     }
 
-    async fn level(&self, wanted: Isolation) -> Result<Level> {
-        let known = self.levels.borrow().get(&wanted).cloned();
-        let level = match known {
-            Some(level) => level,
-            None => Level::find(wanted, &self.settings.container).await?,
+    async fn backend(&self, wanted: Isolation) -> Result<Backend> {
+        let known = self.backends.borrow().get(&wanted).cloned();
+        let backend = match known {
+            Some(backend) => backend,
+            None => Backend::find(wanted, &self.settings.container).await?,
         };
-        self.levels.borrow_mut().insert(wanted, level.clone());
-        Ok(level)
+        self.backends.borrow_mut().insert(wanted, backend.clone());
+        Ok(backend)
     }
 
     async fn sandbox(
@@ -287,7 +287,7 @@ impl<'a> Engine<'a> {
         isolation: Isolation,
         purpose: Purpose<'_>,
     ) -> Result<Arc<Sandbox>> {
-        let grounds = Grounds {
+        let spec = SandboxSpec {
             run: &self.id,
             root: &worktree.root,
             folder: worktree.root.join(&run.prefix).components().collect(),
@@ -299,8 +299,8 @@ impl<'a> Engine<'a> {
                 .search_paths(&run.project(), &worktree.root.join(&run.prefix)),
             caches: self.config.paths(run.pipeline.caches()),
         };
-        let level = self.level(isolation).await?;
-        let mut sandbox = Sandbox::new(level, self.config.approved()?, &self.settings, grounds)?;
+        let backend = self.backend(isolation).await?;
+        let mut sandbox = Sandbox::new(backend, self.config.approved()?, &self.settings, spec)?;
         let home = &self.config.locations.user_home;
         let originals = Originals::find(&run.checkout, &run.base, &worktree.root, home).await?;
         sandbox.redirect(originals, purpose)?;
@@ -308,13 +308,13 @@ impl<'a> Engine<'a> {
     }
 
     async fn hooks(&self, event: HookEvent, details: Object) -> Verdict {
-        Occasion::of_run(&self.config, event).run(details.with("session_id", &self.id)).await
+        HookContext::of_run(&self.config, event).run(details.with("session_id", &self.id)).await
     }
 
     async fn tidy(&self) -> Result<()> {
-        let levels: Vec<_> = self.levels.borrow().values().cloned().collect();
-        for level in levels {
-            sandbox::sweep(&level, &self.config.locations, &self.id).await;
+        let backends: Vec<_> = self.backends.borrow().values().cloned().collect();
+        for backend in backends {
+            sandbox::sweep(&backend, &self.config.locations, &self.id).await;
         }
         self.worktrees.discard_all().map(drop)
     }

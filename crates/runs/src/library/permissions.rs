@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use gateway_base::shell::syntax;
 use gateway_config::hooks::matches_command;
 use gateway_mcp::protocol::names;
-use gateway_relay::hooks::worker_tools::absolute;
+use gateway_relay::hooks::claude_tools::absolute;
 use wildmatch::WildMatch;
 
 /// OpenCode's name for touching what is outside the project.

@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use super::foreign::{self, claude};
 use super::permissions::{Permissions, Subject};
 use super::{Globs, Library, Skill};
-use crate::sandbox::Level;
+use crate::sandbox::Backend;
 
 pub struct Role {
     pub name: String,
@@ -215,8 +215,8 @@ impl Role {
     }
 
     /// A command can write, so with no sandbox a read-only role may run none.
-    pub fn may_run_in(&self, level: &Level) -> bool {
-        self.may(Ability::Run) && !(self.is_read_only() && level.is_none())
+    pub fn may_run_in(&self, backend: &Backend) -> bool {
+        self.may(Ability::Run) && !(self.is_read_only() && backend.is_none())
     }
 
     /// Its own, or else the default.

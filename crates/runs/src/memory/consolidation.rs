@@ -78,7 +78,7 @@ impl Memory {
         let sandbox =
             sandbox_in_place(config, &settings, settings.isolation, &self.project, Access::Read)
                 .await?;
-        Ok(Some(sandbox).filter(|it| !it.level.is_none()))
+        Ok(Some(sandbox).filter(|it| !it.backend.is_none()))
     }
 
     /// `None` if it could not be told, such as when the command is not installed.

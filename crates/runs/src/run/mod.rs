@@ -35,7 +35,7 @@ pub struct Request {
     pub mode: Option<String>,
     pub role: Option<String>,
     pub plan: Option<Plan>,
-    pub review: Option<Scrutiny>,
+    pub review: Option<ReviewDepth>,
     pub against: Option<String>,
     /// Approves in advance.
     pub yes: bool,
@@ -44,7 +44,7 @@ pub struct Request {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Scrutiny {
+pub enum ReviewDepth {
     None,
     Single,
     Three,

@@ -1,8 +1,8 @@
 //! Where a worker or a check runs: what it may write, and the environment that it is given.
 
+mod backend;
 mod bubblewrap;
 mod leaks;
-mod level;
 mod originals;
 mod python;
 mod redirect;
@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
+pub use backend::{Backend, CONFINE_COMMAND};
 use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::shell::{Group, Output};
 use gateway_config::orchestration::Orchestration;
 use gateway_config::{Approved, IN_RUN_VARIABLE, Locations, Program, Redactor};
 use gateway_mcp::protocol;
-pub use level::{CONFINE_COMMAND, Level};
 pub use originals::Originals;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -31,7 +31,7 @@ use wildmatch::WildMatch;
 use super::git::Checkout;
 
 pub struct Sandbox {
-    pub level: Level,
+    pub backend: Backend,
     /// The worktree.
     pub root: PathBuf,
     /// Where commands start: the project's folder in it.
@@ -52,7 +52,7 @@ pub struct Sandbox {
 }
 
 /// What a sandbox is for.
-pub struct Grounds<'a> {
+pub struct SandboxSpec<'a> {
     pub run: &'a str,
     pub root: &'a Path,
     pub folder: PathBuf,
@@ -77,45 +77,45 @@ pub enum Access {
 /// A process in a sandbox. Dropping it kills it, except in a container, which needs [`Self::end`].
 pub struct Confined {
     pub group: Group,
-    level: Level,
+    backend: Backend,
     label: String,
 }
 
 impl Sandbox {
     pub fn new(
-        level: Level,
+        backend: Backend,
         config: Approved,
         settings: &Orchestration,
-        grounds: Grounds,
+        spec: SandboxSpec,
     ) -> Result<Self> {
         let locations = &config.locations;
         // Its path has to be short enough for the sockets that are made in it.
         let sockets = locations.sockets()?;
-        let scratch = TempDir::with_prefix_in(format!("{}-", grounds.run), &sockets);
+        let scratch = TempDir::with_prefix_in(format!("{}-", spec.run), &sockets);
         let scratch = scratch.map_err(|error| Problem::file("write", &sockets, error))?;
-        grounds.caches.iter().for_each(|cache| drop(fs::create_dir(cache)));
+        spec.caches.iter().for_each(|cache| drop(fs::create_dir(cache)));
 
-        let own = [(grounds.root.into(), grounds.access), (scratch.path().into(), Access::Write)];
+        let own = [(spec.root.into(), spec.access), (scratch.path().into(), Access::Write)];
         let asked = config.paths(&settings.writable).into_iter().map(|path| (path, Access::Write));
         let users =
-            grounds.checkout.into_iter().flat_map(|it| [it.root.clone(), it.common_dir.clone()]);
+            spec.checkout.into_iter().flat_map(|it| [it.root.clone(), it.common_dir.clone()]);
         let secrets =
             [sockets, locations.state.clone(), locations.user_config(), locations.user_env()];
         let named_config = locations.explicit.clone().filter(|file| file.is_file());
         let secrets = secrets.into_iter().chain(named_config);
-        let host_mounts = (grounds.caches.into_iter().map(|path| (path, Access::Write)))
-            .chain(users.chain([grounds.root.join(".git")]).map(|path| (path, Access::Read)))
+        let host_mounts = (spec.caches.into_iter().map(|path| (path, Access::Write)))
+            .chain(users.chain([spec.root.join(".git")]).map(|path| (path, Access::Read)))
             .chain(secrets.map(|path| (path, Access::Hidden)));
         let real = |path: &Path| {
             path.canonicalize().map_err(|error| Problem::file("work in", path, error))
         };
-        let inherit = [grounds.env, settings.inherit_env.clone()].concat();
+        let inherit = [spec.env, settings.inherit_env.clone()].concat();
         Ok(Self {
-            search_paths: search_paths(&level, grounds.search_paths, &inherit),
-            level,
-            root: real(grounds.root)?,
-            folder: real(&grounds.folder)?,
-            run: grounds.run.into(),
+            search_paths: search_paths(&backend, spec.search_paths, &inherit),
+            backend,
+            root: real(spec.root)?,
+            folder: real(&spec.folder)?,
+            run: spec.run.into(),
             home: locations.user_home.clone(),
             mounts: own.into_iter().chain(asked).collect(),
             host_mounts: host_mounts.collect(),
@@ -139,7 +139,7 @@ impl Sandbox {
 
     /// Runs a script, and ends all that it leaves running.
     pub async fn shell(&self, script: &str, limit: Duration) -> Result<Output> {
-        let shell = if self.level.is_container() { &["/bin/sh", "-c"] } else { platform::SHELL };
+        let shell = if self.backend.is_container() { &["/bin/sh", "-c"] } else { platform::SHELL };
         let words = shell[1..].iter().copied().chain([script]);
         let mut process = self.spawn(&self.program(shell[0], words), &[])?;
         let output = process.group.finish(b"", limit).await;
@@ -167,7 +167,7 @@ impl Sandbox {
         for (name, value) in [(IN_RUN_VARIABLE, &*self.run), ("TMPDIR", &scratch)] {
             program.env.insert(name.into(), Some(value.to_owned().into()));
         }
-        let is_container = self.level.is_container();
+        let is_container = self.backend.is_container();
         // Found among the user's tools, so that nothing in the copy can take its place.
         let path = if is_container {
             program.command.clone().into()
@@ -191,14 +191,14 @@ impl Sandbox {
         mounts.sort_by_key(|(path, _)| path.components().count());
 
         let label = format!("gateway.process={:.12}", protocol::unguessable());
-        let mut words = match &self.level {
-            Level::None => Vec::new(),
-            Level::Bubblewrap(bwrap) => {
+        let mut words = match &self.backend {
+            Backend::None => Vec::new(),
+            Backend::Bubblewrap(bwrap) => {
                 let args = bubblewrap::arguments(&program, &path, &self.folder, &mounts, hidden);
                 [vec![bwrap.into()], args].concat()
             }
-            Level::Landlock => landlock(&mounts, hidden),
-            Level::Container { engine, image, args } => {
+            Backend::Landlock => landlock(&mounts, hidden),
+            Backend::Container { engine, image, args } => {
                 let own = self.container(engine, &program, &mounts, &label).into_iter();
                 own.chain(args.iter().chain([image]).map(OsString::from)).collect()
             }
@@ -216,7 +216,7 @@ impl Sandbox {
             let detail = format!("cannot run {}: {error}", words[0].display());
             Problem::new(Cause::MissingProgram, detail, "Check that it is built for this system.")
         })?;
-        Ok(Confined { group, level: self.level.clone(), label })
+        Ok(Confined { group, backend: self.backend.clone(), label })
     }
 
     fn container(
@@ -268,14 +268,14 @@ impl Confined {
         let _ = self.group.child.start_kill();
         let _ = self.group.child.wait().await;
         if !has_exited {
-            self.level.stop_containers(&self.label).await;
+            self.backend.stop_containers(&self.label).await;
         }
     }
 }
 
 /// Removes what a run's sandboxes left, if it was killed or dropped them.
-pub async fn sweep(level: &Level, locations: &Locations, run: &str) {
-    level.stop_containers(&run_label(run)).await;
+pub async fn sweep(backend: &Backend, locations: &Locations, run: &str) {
+    backend.stop_containers(&run_label(run)).await;
     let entries = locations.sockets().ok().and_then(|folder| fs::read_dir(folder).ok());
     for entry in entries.into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(&format!("{run}-")) {
@@ -286,12 +286,12 @@ pub async fn sweep(level: &Level, locations: &Locations, run: &str) {
 
 /// The toolchains' folders, before those of any search path that the user passes on.
 fn search_paths(
-    level: &Level,
+    backend: &Backend,
     of_toolchains: Vec<(String, String)>,
     inherit: &[String],
 ) -> BTreeMap<String, String> {
     let mut paths = BTreeMap::from_iter(of_toolchains);
-    if level.is_container() {
+    if backend.is_container() {
         // It has its own tools, and the user's are not there.
         paths.remove("PATH");
     }

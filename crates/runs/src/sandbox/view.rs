@@ -1,7 +1,7 @@
 //! What a sandbox sees of the user's checkout: the copy's sources in place of its own.
 //!
-//! Every level gets redirected variables and Python imports. A check also must not reach the
-//! sources by a way that nobody thought of, so they are hidden where the level can do that, and
+//! Every backend gets redirected variables and Python imports. A check also must not reach the
+//! sources by a way that nobody thought of, so they are hidden where the backend can do that, and
 //! where it cannot, the ways to them are searched for.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use gateway_base::problem::{Problem, Result};
 
 use super::python::Startup;
-use super::{Access, Level, Originals, Sandbox, leaks, redirect};
+use super::{Access, Backend, Originals, Sandbox, leaks, redirect};
 use crate::git::Change;
 
 pub enum Purpose<'a> {
@@ -54,7 +54,7 @@ impl Sandbox {
         let mut variables = given.clone();
         redirect::variables(&view.originals, &mut variables, &folder).map_err(failed)?;
         // An image's own `PYTHONPATH` is not ours to replace.
-        if !self.level.is_container() || variables.contains_key("PYTHONPATH") {
+        if !self.backend.is_container() || variables.contains_key("PYTHONPATH") {
             let View { originals, borrowed, python, .. } = &view;
             python.install(originals, borrowed, changes, &mut variables).map_err(failed)?;
         }
@@ -86,19 +86,19 @@ impl Sandbox {
 
     fn can_hide(&self, originals: &Originals) -> bool {
         let is_unshared = || originals.roots.iter().all(|root| !originals.is_shared(root));
-        match &self.level {
-            Level::Bubblewrap(_) => true,
+        match &self.backend {
+            Backend::Bubblewrap(_) => true,
             // Beside a hidden folder it can allow only files that exist already, so what a check
             // wrote there would be hidden too.
-            Level::Landlock => is_unshared(),
+            Backend::Landlock => is_unshared(),
             // It has only what is mounted, but its arguments may mount anything.
-            Level::Container { args, .. } => {
+            Backend::Container { args, .. } => {
                 let mounts = |arg: &String| {
                     ["-v", "--volume", "--mount"].iter().any(|option| arg.starts_with(option))
                 };
                 is_unshared() && !args.iter().any(mounts)
             }
-            Level::None => false,
+            Backend::None => false,
         }
     }
 
@@ -106,7 +106,7 @@ impl Sandbox {
     fn given_variables(&self) -> BTreeMap<String, String> {
         let mut program = self.program("", []);
         program.inherit.clone_from(&self.inherit);
-        let inherited = if self.level.is_container() {
+        let inherited = if self.backend.is_container() {
             program.extra_inheritance()
         } else {
             Vec::from_iter(program.environment(Path::new("")))

@@ -21,44 +21,59 @@ pub const LINK_COMMAND: &str = "link-helper";
 const CREDENTIAL_VARIABLE: &str = "GATEWAY_STEP_TOKEN";
 
 /// Serves a gateway to one step's worker, until it is closed or dropped.
-pub struct Door {
+pub struct WorkerListener {
     socket: PathBuf,
-    credential: String,
-    was_used: Arc<AtomicBool>,
-    closing: CancellationToken,
+    admission: Arc<Admission>,
     hosts: TaskTracker,
 }
 
-impl Door {
+struct Admission {
+    gateway: Arc<Gateway>,
+    credential: String,
+    was_used: AtomicBool,
+    closing: CancellationToken,
+}
+
+impl Admission {
+    /// Serves a connection whose first line is the credential.
+    async fn serve(self: Arc<Self>, mut input: platform::Input, output: platform::Output) {
+        let expected = format!("{}\n", self.credential);
+        let mut shown = vec![0; expected.len()];
+        let read = self.closing.run_until_cancelled(input.read_exact(&mut shown)).await;
+        if !matches!(read, Some(Ok(_))) || !bool::from(shown.ct_eq(expected.as_bytes())) {
+            return;
+        }
+        self.was_used.store(true, Relaxed);
+        let stop = self.closing.clone().cancelled_owned();
+        let profile = Some(WORKER.into());
+        let flushed = serve::stdio::converse(&self.gateway, profile, (input, output), stop).await;
+        flushed.await;
+    }
+}
+
+impl WorkerListener {
     pub fn open(gateway: Arc<Gateway>, folder: &Path) -> Result<Self> {
         let socket = folder.join("mcp");
         let mut listener = LocalListener::bind(&socket)
             .map_err(|error| Problem::file("listen on", &socket, error))?;
-        let (was_used, closing, hosts) = Default::default();
-        let door = Self { socket, credential: protocol::unguessable(), was_used, closing, hosts };
-        let (line, was_used, closing) =
-            (format!("{}\n", door.credential), door.was_used.clone(), door.closing.clone());
-        let admit = move |(mut input, output): (platform::Input, _)| {
-            let (gateway, line, was_used, closing) =
-                (gateway.clone(), line.clone(), was_used.clone(), closing.clone());
+        let admission = Arc::new(Admission {
+            gateway,
+            credential: protocol::unguessable(),
+            was_used: AtomicBool::new(false),
+            closing: CancellationToken::new(),
+        });
+        let hosts = TaskTracker::new();
+        let accepting = {
+            let admission = admission.clone();
+            let hosts = hosts.clone();
             async move {
-                let mut shown = vec![0; line.len()];
-                closing.run_until_cancelled(input.read_exact(&mut shown)).await?.ok()?;
-                bool::from(shown.ct_eq(line.as_bytes())).then(|| was_used.store(true, Relaxed))?;
-                let stop = closing.cancelled_owned();
-                serve::stdio::converse(&gateway, Some(WORKER.into()), (input, output), stop)
-                    .await
-                    .await;
-                Some(())
+                while let Ok((input, output)) = listener.accept().await {
+                    hosts.spawn(admission.clone().serve(input, output));
+                }
             }
         };
-        let hosts = door.hosts.clone();
-        tokio::spawn(door.closing.clone().run_until_cancelled_owned(async move {
-            while let Ok(streams) = listener.accept().await {
-                hosts.spawn(admit(streams));
-            }
-        }));
-        Ok(door)
+        tokio::spawn(admission.closing.clone().run_until_cancelled_owned(accepting));
+        Ok(Self { socket, admission, hosts })
     }
 
     /// It has the name that users mount the gateway by, and so takes that entry's place.
@@ -67,25 +82,25 @@ impl Door {
             name: BUILT_IN.into(),
             command: platform::own_program(),
             args: vec![LINK_COMMAND.into(), self.socket.to_string_lossy().into()],
-            env: vec![(CREDENTIAL_VARIABLE.into(), self.credential.clone())],
+            env: vec![(CREDENTIAL_VARIABLE.into(), self.admission.credential.clone())],
         }
     }
 
     pub fn was_used(&self) -> bool {
-        self.was_used.load(Relaxed)
+        self.admission.was_used.load(Relaxed)
     }
 
     /// Waits until the calls in flight have been cancelled.
     pub async fn close(&self) {
-        self.closing.cancel();
+        self.admission.closing.cancel();
         self.hosts.close();
         self.hosts.wait().await;
     }
 }
 
-impl Drop for Door {
+impl Drop for WorkerListener {
     fn drop(&mut self) {
-        self.closing.cancel();
+        self.admission.closing.cancel();
     }
 }
 

@@ -1,13 +1,14 @@
 //! One agent, in a process and a sandbox of its own, for one step.
 
+mod gateway;
 mod link;
 mod permissions;
 mod session;
-mod workplace;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use gateway::WorkerGateway;
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::orchestration::{Form, Orchestration};
 use gateway_config::{Config, Overrides, Worker};
@@ -15,7 +16,6 @@ use gateway_mcp::wire::Object;
 pub use link::{LINK_COMMAND, link};
 use serde::{Deserialize, Serialize};
 pub use session::{News, Session};
-pub use workplace::Workplace;
 
 use super::checks::sandbox_in_place;
 use super::library::{Library, Role};
@@ -75,7 +75,7 @@ impl Assignment<'_> {
 }
 
 /// A worker that is no part of a run, and can only read `folder`.
-pub struct Errand<'a> {
+pub struct OneOffWorker<'a> {
     pub overrides: &'a Overrides,
     pub folder: &'a Path,
     pub role: &'a str,
@@ -83,7 +83,7 @@ pub struct Errand<'a> {
     pub seat: Option<(&'a str, Option<&'a str>)>,
 }
 
-impl Errand<'_> {
+impl OneOffWorker<'_> {
     pub async fn run<T>(
         &self,
         work: impl AsyncFnOnce(&mut Session) -> Result<T, Fault>,

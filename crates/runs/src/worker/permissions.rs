@@ -7,8 +7,8 @@ use gateway_agent::acp::client::Permission;
 use gateway_config::Config;
 use gateway_config::ability::{self, Ability};
 use gateway_config::hooks::HookEvent;
-use gateway_relay::hooks::worker_tools::absolute;
-use gateway_relay::hooks::{Call, Occasion};
+use gateway_relay::hooks::claude_tools::absolute;
+use gateway_relay::hooks::{Call, HookContext};
 
 use super::Assignment;
 use crate::library::{OUTSIDE, Subject};
@@ -37,16 +37,16 @@ pub async fn refusal(
         return Some("it is held to the gateway's tools".into());
     } else if !role.may(ability) {
         return Some(format!("the role `{}` may not use {}", role.name, ability.tool_name()));
-    } else if ability == Ability::Run && !role.may_run_in(&sandbox.level) {
+    } else if ability == Ability::Run && !role.may_run_in(&sandbox.backend) {
         return Some("with no sandbox, a read-only role may run no command".into());
     } else if let Some(path) =
         asked.paths.iter().find(|path| ability == Ability::Edit && !may_write(path))
     {
         return Some(format!("the role `{}` may not write {}", role.name, path.display()));
     }
-    let occasion = Occasion::of_run(config, HookEvent::PreToolUse);
+    let hook_context = HookContext::of_run(config, HookEvent::PreToolUse);
     for call in Call::of_agent(&worker.name, ability, &asked.input, &asked.paths) {
-        let verdict = occasion.run_on(call, assignment.hook_details()).await;
+        let verdict = hook_context.run_on(call, assignment.hook_details()).await;
         if verdict.objection.is_some() {
             return verdict.objection;
         } else if verdict.new_input.is_some() {

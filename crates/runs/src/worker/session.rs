@@ -13,16 +13,16 @@ use gateway_base::sync::Lock;
 use gateway_config::Config;
 use gateway_config::hooks::HookEvent;
 use gateway_registry::CONDUCT;
-use gateway_relay::hooks::Occasion;
+use gateway_relay::hooks::HookContext;
 use gateway_relay::upstream::Stderr;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Assignment, Fault, Workplace, permissions};
-use crate::desk::{Desk, Setting};
+use super::{Assignment, Fault, WorkerGateway, permissions};
 use crate::run::Report;
-use crate::sandbox::{Access, Confined, Level};
+use crate::sandbox::{Access, Backend, Confined};
+use crate::worker_tools::{Setting, WorkerTools};
 
 const START_TIME: Duration = Duration::from_mins(2);
 /// How long an agent gets to save its state and exit.
@@ -45,7 +45,7 @@ type Observer<'a> = Box<dyn FnMut(Usage, Option<News>) -> Result<(), Fault> + 'a
 pub struct Session<'a> {
     assignment: &'a Assignment<'a>,
     observer: Observer<'a>,
-    workplace: Workplace,
+    worker_gateway: WorkerGateway,
     process: Confined,
     stderr: (Arc<Stderr>, AbortOnDropHandle<()>),
     agent: Rc<Agent>,
@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self> {
         let Assignment { worker, sandbox, .. } = assignment;
         let (mut program, known) = (worker.program.clone(), worker.known);
-        if !matches!(sandbox.level, Level::Container { .. }) {
+        if !matches!(sandbox.backend, Backend::Container { .. }) {
             worker.locate()?;
         }
         if let Some((option, model)) =
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
             );
         }
         for (name, value) in
-            known.iter().flat_map(|it| &it.confined_env).filter(|_| !sandbox.level.is_none())
+            known.iter().flat_map(|it| &it.confined_env).filter(|_| !sandbox.backend.is_none())
         {
             program.env.insert(name.clone(), Some(value.clone().into()));
         }
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
             redactor: worker.redactor.clone(),
             hook_details: assignment.hook_details(),
         };
-        let workplace = Workplace::open(config, assignment.settings, setting)?;
+        let worker_gateway = WorkerGateway::open(config, assignment.settings, setting)?;
 
         let mut process = sandbox.spawn(&program, &mounts)?;
         let child = &mut process.group.child;
@@ -122,7 +122,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             assignment,
             observer,
-            workplace,
+            worker_gateway,
             process,
             stderr,
             agent: agent.into(),
@@ -143,7 +143,7 @@ impl<'a> Session<'a> {
         let patience = START_TIME.min(settings.limits.silence.0);
         let allowance = Allowance { turns: Some(self.assignment.max_turns()), tokens: *tokens };
         let mut conversation = self
-            .follow(agent.open(&sandbox.folder, self.workplace.entry(), allowance), patience)
+            .follow(agent.open(&sandbox.folder, self.worker_gateway.entry(), allowance), patience)
             .await?;
         if let Some(model) =
             model.filter(|_| worker.known.is_none_or(|it| it.model_option.is_none()))
@@ -191,13 +191,13 @@ impl<'a> Session<'a> {
             .map_or(Ok(()), |reason| Err(Fault::lasting(reason)))
     }
 
-    pub fn desk(&self) -> &Desk {
-        &self.workplace.desk
+    pub fn worker_tools(&self) -> &WorkerTools {
+        &self.worker_gateway.worker_tools
     }
 
     /// What it is served.
     pub fn config(&self) -> Arc<Config> {
-        self.workplace.gateway.config()
+        self.worker_gateway.gateway.config()
     }
 
     /// What a brief starts with: how to behave, the role, and the project's instructions.
@@ -209,27 +209,27 @@ impl<'a> Session<'a> {
         }
         format!(
             "{CONDUCT}\n{own}\n{}",
-            self.desk().instructions(
+            self.worker_tools().instructions(
                 worker.known.is_none_or(|it| !it.needs_instructions) && !worker.is_strict
             )
         )
     }
 
     pub fn report(&self) -> Option<Report> {
-        self.desk().state.locked().report.clone()
+        self.worker_tools().state.locked().report.clone()
     }
 
     /// Why the role's `Stop` hooks want more of it, if they do. Its report is then void.
     pub async fn objection(&self, is_repeat: bool) -> Option<String> {
         let details = self.assignment.hook_details().with("stop_hook_active", is_repeat);
         let objection =
-            Occasion::of_run(&self.config(), HookEvent::Stop).run(details).await.objection;
-        objection.inspect(|_| self.desk().state.locked().report = None)
+            HookContext::of_run(&self.config(), HookEvent::Stop).run(details).await.objection;
+        objection.inspect(|_| self.worker_tools().state.locked().report = None)
     }
 
     pub fn missing_report(&self) -> String {
         match self.assignment.worker.redactor.redact(self.last_words.trim()) {
-            _ if !self.workplace.door.was_used() => {
+            _ if !self.worker_gateway.listener.was_used() => {
                 "gave no report, and never connected to the gateway's MCP server".into()
             }
             said if said.is_empty() => "gave no report".into(),
@@ -245,7 +245,7 @@ impl<'a> Session<'a> {
         }
         drop(self.agent);
         let _ = timeout(GRACE, self.process.group.child.wait()).await;
-        tokio::join!(self.process.end(), self.workplace.close());
+        tokio::join!(self.process.end(), self.worker_gateway.close());
     }
 
     /// Waits for the answer to a request, and meanwhile deals with what the agent sends.
@@ -297,7 +297,7 @@ impl<'a> Session<'a> {
                 self.note("result", &output)?;
             }
             Update::ToolInput(input) => self.note("input", &input)?,
-            Update::OpenTodos(open) => self.desk().state.locked().note_todos(open),
+            Update::OpenTodos(open) => self.worker_tools().state.locked().note_todos(open),
             Update::Spent { context_fill, cost, tokens } => {
                 self.keeps_totals |= tokens.is_some();
                 let cost = cost.filter(|it| it.is_finite()).unwrap_or(self.usage.cost);

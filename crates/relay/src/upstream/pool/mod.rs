@@ -28,7 +28,7 @@ use super::{Link, Schemas, Server, share};
 pub struct Pool {
     servers: Mutex<Arc<[Arc<Server>]>>,
     cache: Arc<SchemaCache>,
-    instances: DashMap<(Arc<str>, Tenant), Arc<Instance>>,
+    instances: DashMap<(Arc<str>, InstanceKey), Arc<Instance>>,
     discoveries: DashMap<Arc<str>, Discovery>,
     /// What runs each built-in server.
     in_process: DashMap<&'static str, InProcess>,
@@ -62,7 +62,7 @@ pub struct Activity {
 
 /// Whom an instance serves.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Tenant {
+enum InstanceKey {
     Host(Identity),
     /// Such a host declares its capabilities with each request, but a legacy server is told once.
     Sessionless(Identity, Abilities),
@@ -70,7 +70,7 @@ enum Tenant {
     Everyone,
 }
 
-impl Tenant {
+impl InstanceKey {
     fn host(&self) -> Option<Identity> {
         match self {
             Self::Host(host) | Self::Sessionless(host, _) => Some(*host),
@@ -85,13 +85,13 @@ impl Requester {
         Self { client: Client::all_capable().into(), owner: None, host: Identity(0) }
     }
 
-    fn tenant(&self, scope: Scope) -> Tenant {
+    fn instance_key(&self, scope: Scope) -> InstanceKey {
         match (&self.owner, scope) {
             (Some(owner), _) if owner.is_sole() || scope == Scope::Session => {
-                Tenant::Host(self.host)
+                InstanceKey::Host(self.host)
             }
-            (_, Scope::Session) => Tenant::Sessionless(self.host, self.client.abilities),
-            (_, Scope::Project | Scope::User) => Tenant::Everyone,
+            (_, Scope::Session) => InstanceKey::Sessionless(self.host, self.client.abilities),
+            (_, Scope::Project | Scope::User) => InstanceKey::Everyone,
         }
     }
 }
@@ -171,8 +171,8 @@ impl Pool {
 
     fn copies_serving(&self, server: &str, host: Identity) -> Vec<Arc<Instance>> {
         let copies = self.instances.iter().filter(|copy| {
-            let (name, tenant) = copy.key();
-            &**name == server && tenant.host().is_none_or(|owner| owner == host)
+            let (name, instance_key) = copy.key();
+            &**name == server && instance_key.host().is_none_or(|owner| owner == host)
         });
         copies.map(|copy| copy.clone()).collect()
     }
@@ -203,25 +203,29 @@ impl Pool {
         if !self.servers.locked().iter().any(|known| Arc::ptr_eq(known, server)) {
             return Err(stopped());
         }
-        let tenant = requester.tenant(config.scope);
-        let owner = requester.owner.as_ref().filter(|_| matches!(tenant, Tenant::Host(_)));
-        let instance =
-            self.instances.entry((server.name.clone(), tenant.clone())).or_insert_with(|| {
+        let instance_key = requester.instance_key(config.scope);
+        let owner =
+            requester.owner.as_ref().filter(|_| matches!(instance_key, InstanceKey::Host(_)));
+        let instance = self
+            .instances
+            .entry((server.name.clone(), instance_key.clone()))
+            .or_insert_with(|| {
                 if let Some(serve) = self.in_process.get(&*server.name) {
                     server.in_process.get_or_init(|| serve.clone());
                 }
                 Instance::new(
                     server.clone(),
                     owner.cloned(),
-                    tenant != Tenant::Everyone && !owner.is_some_and(|owner| owner.is_sole()),
+                    instance_key != InstanceKey::Everyone
+                        && !owner.is_some_and(|owner| owner.is_sole()),
                     self.stop.child_token(),
                     self.tasks.clone(),
                 )
             });
         let instance = { instance }.clone();
-        let declared = || match tenant {
+        let declared = || match instance_key {
             // Roots are one host's, and a server remembers them.
-            Tenant::Everyone => Arc::new(
+            InstanceKey::Everyone => Arc::new(
                 Client { version: client.version, ..Client::all_capable() }.without_roots(),
             ),
             _ if !config.forward_roots => Arc::new(client.without_roots()),
@@ -231,14 +235,14 @@ impl Pool {
     }
 
     pub fn lease_if_running(&self, server: &Server, requester: &Requester) -> Option<Lease> {
-        let key = (server.name.clone(), requester.tenant(server.config().scope));
+        let key = (server.name.clone(), requester.instance_key(server.config().scope));
         self.instances.get(&key)?.lease_if_running()
     }
 
     /// What this requester's own copies of servers list, where the cache says otherwise.
     pub fn own_listings(&self, requester: &Requester) -> Vec<(Arc<str>, Arc<Schemas>)> {
         let listing = |name: &Arc<str>| {
-            let key = (name.clone(), requester.tenant(self.server(name)?.config().scope));
+            let key = (name.clone(), requester.instance_key(self.server(name)?.config().scope));
             let listing = self.instances.get(&key)?.link()?.own_listing.locked().clone()?;
             Some((key.0, listing))
         };
@@ -247,7 +251,7 @@ impl Pool {
 
     /// The servers that are running for this host alone.
     pub fn links_of(&self, host: Identity) -> Vec<(Arc<Server>, Arc<Link>)> {
-        let own = self.instances.iter().filter(|entry| entry.key().1 == Tenant::Host(host));
+        let own = self.instances.iter().filter(|entry| entry.key().1 == InstanceKey::Host(host));
         own.filter_map(|instance| Some((instance.server.clone(), instance.link()?))).collect()
     }
 
@@ -268,12 +272,12 @@ impl Pool {
 
     /// Stops the servers of a host that has gone.
     pub fn release(&self, host: Identity) {
-        self.stop_where(|_, tenant| tenant.host() == Some(host));
+        self.stop_where(|_, instance_key| instance_key.host() == Some(host));
     }
 
-    fn stop_where(&self, is_due: impl Fn(&Arc<str>, &Tenant) -> bool) {
-        self.instances.retain(|(name, tenant), instance| {
-            if is_due(name, tenant) {
+    fn stop_where(&self, is_due: impl Fn(&Arc<str>, &InstanceKey) -> bool) {
+        self.instances.retain(|(name, instance_key), instance| {
+            if is_due(name, instance_key) {
                 instance.stop.cancel();
             }
             !instance.stop.is_cancelled()

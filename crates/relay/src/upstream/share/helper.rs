@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::tenant::{self, Hub};
+use super::client::{self, Hub};
 use super::{ENDED, Orders, Sharing};
 use crate::upstream::connection::QUEUE_LENGTH;
 use crate::upstream::handshake::Handshake;
@@ -42,12 +42,12 @@ pub async fn run_helper() -> Result<()> {
     let serving = async {
         // The server starts only now, so that there is someone to tell if it fails.
         let first = timeout(FIRST_CLIENT_WAIT, listener.accept()).await.ok()?.ok()?;
-        clients.spawn(tenant::serve(hub.clone(), first));
+        clients.spawn(client::serve(hub.clone(), first));
         let mut life = std::pin::pin!(live(&connector, &sharing, started));
         loop {
             tokio::select! {
                 biased;
-                Ok(streams) = listener.accept() => drop(clients.spawn(tenant::serve(hub.clone(), streams))),
+                Ok(streams) = listener.accept() => drop(clients.spawn(client::serve(hub.clone(), streams))),
                 Some(event) = events.recv() => if let Event::Notification(it) = event { hub.announce(&it) },
                 problem = &mut life => return Some(problem),
                 _ = clients.join_next() => if clients.is_empty() { return None },

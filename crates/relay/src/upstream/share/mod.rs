@@ -4,8 +4,8 @@
 //! private socket and exits with its last client. To a gateway the helper is just the server, so
 //! its death is an ordinary crash.
 
+mod client;
 mod helper;
-mod tenant;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -4,7 +4,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gateway_base::platform::{self, Lifeline};
+use gateway_base::platform::{self, OrphanGuard};
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::Program;
 use gateway_mcp::wire::LineReader;
@@ -42,10 +42,11 @@ pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>
         platform::output_of(stdout).map_err(|error| Problem::file("read from", &path, error))?;
     let (connection, pumps) = stream::attach(LineReader::noisy(stdout), stdin, connector);
     let pid = *connection.pid.get_or_init(|| child.id().unwrap_or_default());
-    let (_lifeline, log) = (Lifeline::attach(&*child), connector.stderr.clone());
+    let (_orphan_guard, log) = (OrphanGuard::attach(&*child), connector.stderr.clone());
     log.remark(&format!("started as process {pid}"));
     let drain = AbortOnDropHandle::new(tokio::spawn(log.clone().drain(stderr)));
-    let process = Process { child, connection: connection.clone(), pumps, drain, log, _lifeline };
+    let process =
+        Process { child, connection: connection.clone(), pumps, drain, log, _orphan_guard };
     connector.tasks.spawn(process.supervise());
     Ok(connection)
 }
@@ -56,7 +57,7 @@ struct Process {
     pumps: Pumps,
     drain: AbortOnDropHandle<()>,
     log: Arc<Stderr>,
-    _lifeline: Lifeline,
+    _orphan_guard: OrphanGuard,
 }
 
 impl Process {

@@ -11,27 +11,27 @@ use gateway_mcp::wire::Object;
 use gateway_relay::router::Gateway;
 use gateway_relay::{built_in, call_log};
 
-use super::link::Door;
+use super::link::WorkerListener;
 use crate::checks::sandbox_in_place;
-use crate::desk::{Desk, Setting};
 use crate::library::Library;
 use crate::sandbox::Access;
+use crate::worker_tools::{Setting, WorkerTools};
 
-pub struct Workplace {
+pub struct WorkerGateway {
     pub(super) gateway: Arc<Gateway>,
-    pub(super) desk: Arc<Desk>,
-    pub(super) door: Door,
+    pub(super) worker_tools: Arc<WorkerTools>,
+    pub(super) listener: WorkerListener,
 }
 
-impl Workplace {
+impl WorkerGateway {
     /// `config` is what its role is to be served.
     pub(super) fn open(config: Config, settings: &Orchestration, setting: Setting) -> Result<Self> {
         let gateway = Gateway::new(config);
-        let door = Door::open(gateway.clone(), setting.sandbox.scratch())?;
-        let desk = Arc::new(Desk::new(setting, &gateway, settings)?);
-        built_in::mount(&gateway, desk.clone());
+        let listener = WorkerListener::open(gateway.clone(), setting.sandbox.scratch())?;
+        let worker_tools = Arc::new(WorkerTools::new(setting, &gateway, settings)?);
+        built_in::mount(&gateway, worker_tools.clone());
         call_log::keep(&gateway);
-        Ok(Self { gateway, desk, door })
+        Ok(Self { gateway, worker_tools, listener })
     }
 
     /// For a coder with no run around it, who works in `folder` itself and reports to nobody.
@@ -57,11 +57,11 @@ impl Workplace {
     }
 
     pub fn entry(&self) -> acp::Server {
-        self.door.entry()
+        self.listener.entry()
     }
 
     pub(super) async fn close(&self) {
-        self.door.close().await;
-        tokio::join!(self.desk.close(), self.gateway.shut_down());
+        self.listener.close().await;
+        tokio::join!(self.worker_tools.close(), self.gateway.shut_down());
     }
 }

@@ -7,14 +7,14 @@ use gateway_config::hooks::HookEvent;
 use gateway_config::orchestration::Isolation;
 use gateway_mcp::protocol;
 use gateway_mcp::wire::Object;
-use gateway_relay::hooks::Occasion;
+use gateway_relay::hooks::HookContext;
 
 use super::checks::{self, Pipeline, Stage};
 use super::git::{self, Checkout};
 use super::library::routing::RULES;
 use super::library::{Fan, Kind, Library, Loops};
 use super::run::{BRANCH_FOLDER, Progress, Request, Run, State, Track};
-use super::sandbox::Level;
+use super::sandbox::Backend;
 
 const MAX_TEXT_BYTES: usize = 256 << 10;
 
@@ -56,9 +56,9 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         })?;
     }
 
-    let (checkout, level, _) = tokio::try_join!(
+    let (checkout, backend, _) = tokio::try_join!(
         Checkout::around(&config.locations.project),
-        Level::find(settings.isolation, &settings.container),
+        Backend::find(settings.isolation, &settings.container),
         git::version()
     )?;
     let (last_commit, clash) =
@@ -82,7 +82,7 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         let worker = config.worker(&settings, role.worker(&settings)?)?;
         let isolation = role.isolation(&settings);
         if isolation != settings.isolation {
-            Level::find(isolation, &settings.container).await?;
+            Backend::find(isolation, &settings.container).await?;
         }
         if isolation != Isolation::Container {
             worker.locate()?;
@@ -116,10 +116,9 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
     let is_quick = mode.is_some_and(|it| it.effort.as_deref() == Some("low"))
         && !RULES.needs_plan(&request.goal);
     progress.track = (is_quick || RULES.is_small(&request.goal)).then_some(Track::Quick);
-    let unapproved = config
-        .files
-        .iter()
-        .filter(|file| file.role != gateway_config::Role::Variables && !file.unapproved.is_empty());
+    let unapproved = config.files.iter().filter(|file| {
+        file.role != gateway_config::FileKind::Variables && !file.unapproved.is_empty()
+    });
     progress.notes.extend(
         unapproved
             .map(|file| format!("{} is not in force until `gateway trust`", file.path.display())),
@@ -138,7 +137,7 @@ pub async fn prepare(config: &Config, mut request: Request) -> Result<(Run, bool
         role: role.name.clone(),
         effort: mode.and_then(|mode| mode.effort.clone()),
         pipeline,
-        isolation: level.to_string(),
+        isolation: backend.to_string(),
         prefix: folder.strip_prefix(&checkout.root).unwrap_or("".as_ref()).into(),
         checkout,
         started_in: config.locations.project.clone(),
@@ -165,7 +164,7 @@ pub async fn screen(config: &Config, run: &str, text: &str) -> Result<String> {
         ));
     }
     let details = Object::new().with("session_id", run).with("prompt", text);
-    let verdict = Occasion::of_run(config, HookEvent::UserPromptSubmit).run(details).await;
+    let verdict = HookContext::of_run(config, HookEvent::UserPromptSubmit).run(details).await;
     match verdict.objection {
         Some(reason) => Err(Problem::invalid(format!("a hook refused it: {reason}"), "")),
         None => Ok(verdict.context.iter().map(|text| format!("\n{text}")).collect()),

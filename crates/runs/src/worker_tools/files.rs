@@ -7,11 +7,11 @@ use base64::prelude::*;
 use gateway_base::files;
 use gateway_base::sync::Lock;
 use gateway_relay::built_in::{Answer, parse, text};
-use gateway_relay::hooks::worker_tools;
+use gateway_relay::hooks::claude_tools;
 use rmcp::model::{ContentBlock, JsonObject, ResourceContents};
 use serde::Deserialize;
 
-use super::{Desk, edit, paths, search};
+use super::{WorkerTools, edit, paths, search};
 use crate::library::Subject;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -61,9 +61,9 @@ struct Edit {
     replace_all: bool,
 }
 
-impl Desk {
+impl WorkerTools {
     pub(super) async fn use_files(&self, tool: &str, mut arguments: JsonObject) -> Answer {
-        worker_tools::respell(&mut arguments);
+        claude_tools::respell(&mut arguments);
         let sandbox = &self.setting.sandbox;
         let written = parse::<Target>(arguments.clone())?.path;
         if let "list" | "search" = tool {

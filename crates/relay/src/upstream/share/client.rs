@@ -21,11 +21,11 @@ use crate::upstream::{Event, Link, Question, Topic, health};
 
 pub struct Hub {
     link: watch::Receiver<Option<Arc<Link>>>,
-    tenants: Mutex<HashMap<u64, Arc<Tenant>>>,
+    tenants: Mutex<HashMap<u64, Arc<HelperClient>>>,
     last_id: AtomicU64,
 }
 
-struct Tenant {
+struct HelperClient {
     id: u64,
     outbox: Outbox,
     state: Mutex<State>,
@@ -68,8 +68,11 @@ impl Hub {
 pub async fn serve(hub: Arc<Hub>, (input, output): (Input, Output)) {
     let (outbox, queue) = Outbox::new(Arc::default());
     outbox.send(Message::notification(HELLO, Object::new()));
-    let tenant =
-        Arc::new(Tenant { id: hub.last_id.fetch_add(1, Relaxed), outbox, state: Mutex::default() });
+    let tenant = Arc::new(HelperClient {
+        id: hub.last_id.fetch_add(1, Relaxed),
+        outbox,
+        state: Mutex::default(),
+    });
     hub.tenants.locked().insert(tenant.id, tenant.clone());
     // Dropping these cancels its calls.
     let mut tasks = JoinSet::new();
@@ -109,7 +112,7 @@ pub async fn serve(hub: Arc<Hub>, (input, output): (Input, Output)) {
     tenant.state.locked().questions.clear();
 }
 
-impl Tenant {
+impl HelperClient {
     async fn answer(self: Arc<Self>, hub: Arc<Hub>, Request { id, method, params }: Request) {
         let Some(link) =
             hub.link.clone().wait_for(Option::is_some).await.ok().and_then(|it| it.clone())

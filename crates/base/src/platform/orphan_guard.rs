@@ -31,17 +31,17 @@ struct Watched {
 }
 
 /// Keeps a group watched until it is dropped.
-pub struct Lifeline {
+pub struct OrphanGuard {
     slot: Option<usize>,
 }
 
-impl Lifeline {
+impl OrphanGuard {
     pub fn attach(leader: &dyn ChildWrapper) -> Self {
         Self { slot: leader.id().map(|group| WATCHED.locked().add(group)) }
     }
 }
 
-impl Drop for Lifeline {
+impl Drop for OrphanGuard {
     fn drop(&mut self) {
         if let Some(slot) = self.slot {
             WATCHED.locked().set(slot, None);

@@ -28,7 +28,7 @@ const EXPIRY_GRACE: Duration = Duration::from_millis(250);
 /// How often in a row a failing server is started for its subscribers alone.
 const MAX_REVIVALS: u32 = 20;
 
-pub struct Run {
+pub struct Supervisor {
     instance: Arc<Instance>,
     client: Arc<Client>,
     started: watch::Sender<Option<Result<Arc<Link>>>>,
@@ -36,7 +36,7 @@ pub struct Run {
     lists_changed: Notify,
 }
 
-impl Run {
+impl Supervisor {
     pub fn new(
         instance: Arc<Instance>,
         client: Arc<Client>,

@@ -17,22 +17,22 @@ use super::bubblewrap;
 pub const CONFINE_COMMAND: &str = "confine-helper";
 const DEFAULT_IMAGE: &str = "gateway-worker";
 /// For trying a sandbox, and for each command to a container engine.
-const PATIENCE: Duration = Duration::from_secs(30);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub enum Level {
+pub enum Backend {
     Bubblewrap(PathBuf),
     Landlock,
     Container { engine: PathBuf, image: String, args: Vec<String> },
     None,
 }
 
-impl Level {
+impl Backend {
     /// Tries it, since being installed is not being allowed.
     pub async fn find(wanted: Isolation, container: &Container) -> Result<Self> {
         match wanted {
             Isolation::Sandbox => match Self::bubblewrap().await {
-                Ok(level) => Ok(level),
+                Ok(backend) => Ok(backend),
                 Err(_) => Ok(Self::landlock().await.unwrap_or(Self::None)),
             },
             Isolation::Bubblewrap => Self::bubblewrap().await,
@@ -97,7 +97,7 @@ impl Level {
     }
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for Backend {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Bubblewrap(_) => "bubblewrap",
@@ -143,5 +143,5 @@ async fn succeeds(
 async fn run(program: &Path, args: impl IntoIterator<Item = &str>) -> io::Result<Output> {
     let mut command = Command::new(program);
     command.args(args);
-    shell::output_of(command, PATIENCE).await
+    shell::output_of(command, COMMAND_TIMEOUT).await
 }

@@ -25,7 +25,7 @@ use gateway_mcp::protocol::meta;
 use gateway_mcp::wire::Object;
 use gateway_registry::COMPACTION;
 use gateway_relay::built_in::{Answer, Context, Service, parse, text};
-use gateway_relay::hooks::{Occasion, worker_tools};
+use gateway_relay::hooks::{HookContext, claude_tools};
 use gateway_relay::router::Gateway;
 use indexmap::IndexMap;
 use rmcp::model::{JsonObject, ProgressNotificationParam, Prompt, Tool, ToolAnnotations};
@@ -48,7 +48,7 @@ const MOST_SECONDS: u64 = 600;
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const RELIST_TIME: Duration = Duration::from_secs(5);
 
-pub struct Desk {
+pub struct WorkerTools {
     setting: Setting,
     gateway: Weak<Gateway>,
     guidance: Guidance,
@@ -108,7 +108,7 @@ enum Need {
     Planning,
 }
 
-impl Desk {
+impl WorkerTools {
     pub fn new(setting: Setting, gateway: &Arc<Gateway>, settings: &Orchestration) -> Result<Self> {
         let role = &setting.role;
         // An agent reads with tools of its own, and does not ask first.
@@ -152,7 +152,7 @@ impl Desk {
             Need::Planning => is_planning,
             Need::Edit => !is_planning && role.may(Ability::Edit),
             Need::Run => {
-                !is_planning && *form != Some(Form::Plan) && role.may_run_in(&sandbox.level)
+                !is_planning && *form != Some(Form::Plan) && role.may_run_in(&sandbox.backend)
             }
         }
     }
@@ -264,12 +264,12 @@ impl State {
     }
 }
 
-impl Service for Desk {
+impl Service for WorkerTools {
     const NAME: &str = WORKER;
 
     fn tools(&self) -> Vec<Tool> {
         let is_left = |name: &str| {
-            worker_tools::claudes_name(name).is_none_or(|it| self.setting.role.is_offered(it))
+            claude_tools::claudes_name(name).is_none_or(|it| self.setting.role.is_offered(it))
         };
         let offered = TOOLS.iter().filter(|(name, tool)| self.offers(tool.needs) && is_left(name));
         let offered = offered.map(|(name, tool)| {
@@ -340,7 +340,7 @@ impl Service for Desk {
             self.gateway.upgrade()?.config(),
             self.setting.hook_details.clone().with("trigger", "auto"),
         );
-        let verdict = Occasion::of_run(&config, HookEvent::PreCompact).run(details).await;
+        let verdict = HookContext::of_run(&config, HookEvent::PreCompact).run(details).await;
         if let Some(reason) = verdict.objection {
             tracing::warn!("a PreCompact hook blocked the compaction: {reason}");
             return None;

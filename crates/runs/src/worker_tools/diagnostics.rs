@@ -24,13 +24,13 @@ use tokio::time::timeout;
 use tokio_util::compat::{TokioAsyncReadCompatExt, TokioAsyncWriteCompatExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::sandbox::{Confined, Level, Sandbox};
+use crate::sandbox::{Backend, Confined, Sandbox};
 
 pub static KNOWN: Folder<Known> =
     LazyLock::new(|| data::parse_folder(&gateway_registry::LANGUAGES));
 
 /// For one file, with the start of its server.
-const PATIENCE: Duration = Duration::from_secs(45);
+const DIAGNOSTICS_TIMEOUT: Duration = Duration::from_secs(45);
 /// How long to wait for a server's first word on a file, and then for more: nothing marks the last.
 const FIRST_WORD: Duration = Duration::from_secs(5);
 const MORE_WORDS: Duration = Duration::from_millis(700);
@@ -82,7 +82,7 @@ impl LanguageServers {
     pub async fn examine(&self, path: &Path, text: &str) -> Option<String> {
         let (ending, uri) = (path.extension()?.to_str()?, Url::from_file_path(path).ok()?);
         let is_there = |known: &Known| {
-            matches!(self.sandbox.level, Level::Container { .. })
+            matches!(self.sandbox.backend, Backend::Container { .. })
                 || search_path::find_installed(&known.command).is_some()
         };
         let (mut lines, running) = (Vec::new(), &mut *self.running.lock().await);
@@ -105,7 +105,10 @@ impl LanguageServers {
                     .await
                     .map(|found| (server, found))
             };
-            match timeout(PATIENCE, asking).await.unwrap_or(Err("it did not answer".into())) {
+            match timeout(DIAGNOSTICS_TIMEOUT, asking)
+                .await
+                .unwrap_or(Err("it did not answer".into()))
+            {
                 Ok((server, found)) => {
                     running.insert(name, Some(server));
                     lines.push(describe(name, found));

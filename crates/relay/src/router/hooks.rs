@@ -9,7 +9,7 @@ use gateway_mcp::wire::{Json, Object};
 use super::tools::Refusal;
 use super::{Caller, Host};
 use crate::catalog::Item;
-use crate::hooks::{Call, Occasion, Outcome, Sampler, Verdict};
+use crate::hooks::{Call, HookContext, Outcome, Sampler, Verdict};
 
 /// Runs `PreToolUse`, which may change `params`, and gives what it has for the model to read.
 pub async fn before(
@@ -82,14 +82,14 @@ async fn consult(
         .with("host", &caller.client.name);
     let input = params.get("arguments").cloned().unwrap_or(Json::EMPTY_OBJECT);
     let call = Call::of_server(&tool.source.config, &tool.own_name, input, outcome);
-    let occasion = Occasion {
+    let hook_context = HookContext {
         config,
         event,
         session: caller.host.id,
         sampler: can_sample.then_some(&sample as Sampler),
         chores: Some(&caller.gateway().chores),
     };
-    occasion.run_on(call, details).await
+    hook_context.run_on(call, details).await
 }
 
 /// Runs `SessionStart` or `SessionEnd` in the background. A shutdown waits for it.
@@ -104,7 +104,7 @@ pub fn note_session(host: &Host, event: HookEvent) {
         let details = Object::new().with(key, value).with("host", host.name());
         let chores = host.gateway.chores.clone();
         host.gateway.chores.spawn(async move {
-            Occasion { config: &config, event, session, sampler: None, chores: Some(&chores) }
+            HookContext { config: &config, event, session, sampler: None, chores: Some(&chores) }
                 .run(details)
                 .await;
         });
