@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gateway_base::problem::{Problem, Result};
-use gateway_base::{platform, shell};
+use gateway_base::{platform, process};
 use gateway_config::search_path;
 use gateway_runs::checks::{self, Pipeline, Stage, precommit};
 use gateway_runs::git::Checkout;
@@ -100,7 +100,7 @@ impl Checker<'_> {
             paths.iter().map(|(name, value)| (name.as_str(), value.as_ref())).collect();
         for command in self.pipeline.commands(stage) {
             let (progress, began) = (Progress::start(output::inert(command)), Instant::now());
-            let output = shell::run(command, self.folder, &env, b"", self.limit).await;
+            let output = process::run_script(command, self.folder, &env, b"", self.limit).await;
             drop(progress);
             let outcome = output.and_then(|output| {
                 printed.extend([&*output.stdout, &output.stderr]);

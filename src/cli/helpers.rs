@@ -13,7 +13,7 @@ use super::{Context, output};
 
 #[derive(clap::Subcommand)]
 pub enum Helper {
-    #[command(name = platform::DETACH_COMMAND, hide = true)]
+    #[command(name = gateway_base::process::DETACH_COMMAND, hide = true)]
     Detach {
         #[arg(last = true, required = true)]
         args: Vec<OsString>,
@@ -57,7 +57,7 @@ pub async fn run(context: &Context, helper: Helper) -> Result<()> {
         text
     };
     match helper {
-        Helper::Detach { args } => platform::run_go_between(&args)
+        Helper::Detach { args } => gateway_base::process::run_go_between(&args)
             .map_err(|error| Problem::file("run", &platform::own_program(), error))?,
         Helper::Share => upstream::run_helper().await?,
         Helper::Script => script::serve(),

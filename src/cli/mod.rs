@@ -11,6 +11,7 @@ mod helpers;
 mod import;
 mod init;
 mod interrupt;
+mod logging;
 mod login;
 mod logs;
 mod memory;
@@ -233,7 +234,8 @@ fn execute(cli: Cli) -> u8 {
     // Other commands report problems themselves, so their logs would only repeat them.
     let default_level =
         if matches!(cli.command, Command::Serve(_)) { LevelFilter::WARN } else { LevelFilter::OFF };
-    output::start_logging(cli.log.unwrap_or(default_level));
+    logging::start(cli.log.unwrap_or(default_level));
+    gateway_base::platform::raise_descriptor_limit();
     let overrides = Overrides { config: cli.config, ..Overrides::default() };
     let context = Context { overrides, output: Output { is_json: cli.json } };
 
@@ -244,6 +246,7 @@ fn execute(cli: Cli) -> u8 {
     let outcome = runtime.block_on(run(cli.command, context));
     // A read of a terminal cannot be interrupted, and must not be waited for.
     runtime.shutdown_background();
+    logging::flush();
     match outcome {
         Ok(Exit::Success) => 0,
         Ok(Exit::Failure) => 1,

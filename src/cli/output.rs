@@ -13,9 +13,6 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use textwrap::core::display_width;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -290,15 +287,6 @@ impl Drop for Progress {
 }
 
 /// Only the gateway's own events are logged: libraries would log URLs and tokens.
-pub fn start_logging(level: LevelFilter) {
-    let format =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).without_time();
-    tracing_subscriber::registry()
-        .with(format)
-        .with(Targets::new().with_target("gateway", level))
-        .init();
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesOrdered;
+use gateway_base::process::{Process, Reach};
 use gateway_config::BUILT_IN;
 use gateway_mcp::protocol::{meta, names};
 use genai::chat::{Tool, ToolCall};
@@ -14,7 +15,7 @@ use rmcp::model::{CallToolRequestParams, ContentBlock, GetPromptRequestParams, R
 use rmcp::service::RunningService;
 use rmcp::{RoleClient, ServiceExt};
 use serde_json::Value;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::acp::server::{Opening, Part, Turn};
@@ -23,13 +24,14 @@ pub const REPORT: &str = "worker__report";
 const MAX_RESULT_BYTES: usize = 60_000;
 /// For a server to start, or to list its tools. The gateway may wait for servers of its own.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_mins(30);
 const GATEWAY_START_TIMEOUT: Duration = Duration::from_mins(2);
 /// What every provider that takes files at all takes.
 const MEDIA_TYPES: [&str; 5] =
     ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 
 pub struct Toolbox {
-    servers: IndexMap<String, (RunningService<RoleClient, ()>, Child)>,
+    servers: IndexMap<String, (RunningService<RoleClient, ()>, Process)>,
     /// By the name that the model knows, each with the position of its server.
     tools: IndexMap<String, (usize, rmcp::model::Tool)>,
 }
@@ -48,11 +50,14 @@ impl Toolbox {
             bounded(&server.name, async move {
                 let mut command = Command::new(&server.command);
                 command.args(&server.args).envs(server.env.clone()).current_dir(&opening.folder);
-                command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
-                let mut child = command.spawn().map_err(|error| error.to_string())?;
-                let pipes = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+                command.stdin(Stdio::piped()).stdout(Stdio::piped());
+                let mut process = Process::spawn_as_set(command, Reach::Descendants)
+                    .map_err(|error| error.to_string())?;
+                let child = &mut process.child;
+                let pipes =
+                    child.stdout().take().zip(child.stdin().take()).expect("both are piped");
                 let client = ().serve(pipes).await.map_err(|error| error.to_string())?;
-                Ok((server.name.clone(), (client, child)))
+                Ok((server.name.clone(), (client, process)))
             })
         });
         let servers = try_join_all(starting).await?.into_iter().flatten().collect();
@@ -179,8 +184,13 @@ impl Toolbox {
                 ),
             };
         let request = CallToolRequestParams::new(tool.name.clone()).with_arguments(arguments);
-        let result =
-            self.servers[*server].0.call_tool(request).await.map_err(|error| error.to_string())?;
+        let (name, (client, _)) = self.servers.get_index(*server).expect("it listed the tool");
+        // The gateway bounds its own calls, by each server's settings.
+        let limit = if name == BUILT_IN { Duration::MAX } else { CALL_TIMEOUT };
+        let Ok(result) = timeout(limit, client.call_tool(request)).await else {
+            return Err("The server did not answer, so the outcome is unknown.".into());
+        };
+        let result = result.map_err(|error| error.to_string())?;
         let structured = result
             .structured_content
             .filter(|_| result.content.is_empty())

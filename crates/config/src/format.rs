@@ -126,6 +126,8 @@ pub struct Entry {
     /// Stop it after this long without a call. Default: `5m` if it is known to keep no state,
     /// and otherwise never.
     pub idle_timeout: Option<Span>,
+    /// Lets what it has detached, such as a browser or a daemon, outlive it. Default: false.
+    pub keep_descendants: Option<bool>,
     /// A note for people.
     pub description: Option<String>,
 }

@@ -47,6 +47,8 @@ pub struct Program {
     pub env: BTreeMap<String, Option<Secret>>,
     pub inherit: Vec<String>,
     pub cwd: PathBuf,
+    /// Whether what it has detached may outlive it.
+    pub keeps_descendants: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -96,7 +98,8 @@ impl Launch {
                     path.extension()
                         .is_some_and(|it| SCRIPT_ENDINGS.iter().any(|known| it == *known))
                 });
-                let code = scripts.map(|path| program.cwd.join(path)).chain(program.locate().ok());
+                let code =
+                    scripts.map(|path| program.cwd.join(path)).chain(program.locate_at_once());
                 parts.extend(code.filter_map(|path| file_stamp(&path)).map(Vec::from));
                 parts.push(program.command.clone().into());
                 parts.push(program.cwd.as_os_str().as_encoded_bytes().into());
@@ -148,6 +151,10 @@ fn file_stamp(path: &Path) -> Option<String> {
 }
 
 impl Program {
+    pub(crate) fn locate_at_once(&self) -> Option<PathBuf> {
+        search_path::find_at_once(&self.command, &self.search_path(), &self.cwd)
+    }
+
     /// Finds the program on the `PATH` that it will be given.
     pub fn locate(&self) -> Result<PathBuf> {
         if !self.cwd.is_dir() {
@@ -280,6 +287,7 @@ impl Resolver<'_, '_> {
             command: self.expander.expand(command.trim())?,
             args: args.into_iter().map(Secret::from).collect(),
             env: env.into_iter().map(|(name, value)| (name, value.map(Secret::from))).collect(),
+            keeps_descendants: self.entry.keep_descendants.unwrap_or(false),
             inherit: self.entry.inherit_env.clone().map(Inherit::patterns).unwrap_or_default(),
             cwd: self
                 .path(&self.entry.cwd)?

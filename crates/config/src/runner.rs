@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_base::{files, platform, shell};
+use gateway_base::{files, platform, process};
 use serde_json::Value;
 
 use super::{Locations, Program, registry};
@@ -153,7 +153,7 @@ async fn provide_python_package(
 async fn step(program: &Program, python: &Path, args: &[&str]) -> Result<()> {
     let mut command = tokio::process::Command::new(python);
     command.args(args).env_clear().envs(program.environment(python)).current_dir(&program.cwd);
-    let reason = match shell::output_of(command, INSTALL_TIMEOUT).await {
+    let reason = match process::output_of(command, INSTALL_TIMEOUT).await {
         Ok(output) if output.code == Some(0) => return Ok(()),
         Ok(output) if output.exceeded.is_some() => format!("it {}", output.describe_ending()),
         // `venv` explains itself on stdout.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use gateway_base::{files, platform};
+use gateway_base::files;
 
 use super::Locations;
 
@@ -28,6 +28,18 @@ static FALLBACK: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
 pub fn find(command: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
     let look = |path: &OsStr| which::which_in(command, Some(path), cwd).ok();
     look(path).or_else(|| (!command.contains(['/', '\\'])).then(|| look(&widened(path)))?)
+}
+
+/// As [`find`], unless that would have to wait for the user's shell.
+pub fn find_at_once(command: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let is_known = LazyLock::get(&FALLBACK).is_some()
+        || Locations::find().is_ok_and(|locations| memo(&locations).exists());
+    if is_known { find(command, path, cwd) } else { which::which_in(command, Some(path), cwd).ok() }
+}
+
+/// Waits on another thread for the user's shell, so that no later search has to.
+pub async fn ask_shell() {
+    let _ = tokio::task::spawn_blocking(|| LazyLock::force(&FALLBACK)).await;
 }
 
 pub fn find_installed(command: &str) -> Option<PathBuf> {
@@ -53,7 +65,8 @@ fn shell_path(locations: &Locations) -> Option<String> {
     let remembered = files::read_text(&memo).ok().flatten();
     let ask = move |otherwise: String| {
         let shell = env::var_os("SHELL").filter(|shell| !shell.is_empty())?;
-        let path = platform::login_path(&shell, &home, SHELL_TIMEOUT).unwrap_or(otherwise);
+        let path =
+            gateway_base::process::login_path(&shell, &home, SHELL_TIMEOUT).unwrap_or(otherwise);
         let _ = files::write_disposable(&memo, path.as_bytes());
         Some(path)
     };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_base::shell;
+use gateway_base::process;
 use gateway_mcp::protocol::Version;
 use serde::Deserialize;
 use serde_json::Value;
@@ -229,6 +229,9 @@ impl ServerConfig {
             preparing.await.expect("preparing data does not panic")?;
         }
         if let Target::Program(program) = &mut launch.target {
+            if program.locate_at_once().is_none() {
+                crate::search_path::ask_shell().await;
+            }
             runner::prepare(
                 program,
                 self.known.and_then(|known| known.package.as_ref()),
@@ -252,9 +255,17 @@ impl ServerConfig {
     /// Whether a process or connection made for `other` would do for this as well.
     pub fn runs_like(&self, other: &Self) -> bool {
         let how = |config: &Self| {
-            let Entry { transport, ca_file, .. } = config.entry.clone();
+            let Entry { transport, ca_file, keep_descendants, .. } = config.entry.clone();
             let identity = config.launch.as_ref().ok().map(Launch::identity);
-            (identity, config.scope, config.protocol, config.forward_roots, transport, ca_file)
+            (
+                identity,
+                config.scope,
+                config.protocol,
+                config.forward_roots,
+                transport,
+                ca_file,
+                keep_descendants,
+            )
         };
         how(self) == how(other)
     }
@@ -336,7 +347,8 @@ fn resolve(
 }
 
 async fn fetch_secret(command: &str, folder: &Path) -> Result<String> {
-    let reason = match shell::run(command, folder, &[], b"", SECRET_COMMAND_TIMEOUT).await {
+    let reason = match process::run_script(command, folder, &[], b"", SECRET_COMMAND_TIMEOUT).await
+    {
         Ok(output) if output.code == Some(0) && !output.stdout.trim().is_empty() => {
             return Ok(output.stdout.trim().into());
         }

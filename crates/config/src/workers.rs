@@ -146,6 +146,7 @@ impl Config {
         redactor.note_parts(&provider.base_url);
         let described = serde_json::to_string(&provider).expect("it serializes");
         let program = Program {
+            keeps_descendants: false,
             command: gateway_base::platform::own_program().to_string_lossy().into(),
             args: vec!["agent".to_owned().into()],
             env: [

@@ -18,6 +18,7 @@ use super::store::{Event, Store};
 use super::{Request, apply, branches, prepare};
 
 const POLL: Duration = Duration::from_millis(25);
+const FULL_DISK_BYTES: u64 = 1 << 20;
 const CANCEL_TIME: Duration = Duration::from_mins(1);
 const APPROVALS: [&str; 7] = ["y", "yes", "ok", "approve", "approved", "lgtm", "go ahead"];
 
@@ -236,7 +237,14 @@ impl Runs {
         // It may as well have ended since it was read.
         let mut run = self.store.runs(&run.id)?.pop().unwrap_or(run);
         if run.state == State::Running {
-            run.stop(State::Failed, "interrupted: its process was ended from outside".into());
+            // With no room, its engine could record neither its state nor the reason.
+            let free = platform::free_bytes(&self.locations.state);
+            let reason = if free.is_some_and(|bytes| bytes < FULL_DISK_BYTES) {
+                format!("interrupted: the disk of {} is full", self.locations.state.display())
+            } else {
+                "interrupted: its process was ended from outside".into()
+            };
+            run.stop(State::Failed, reason);
         }
         Ok(run)
     }
@@ -257,7 +265,7 @@ impl Runs {
         let _ = fs::remove_file(self.store.cancel_file(&run.id));
         let log = self.store.folder_of(&run.id).join("engine.log");
         let stderr = fs::File::create(&log).map_err(|error| Problem::file("write", &log, error))?;
-        let starting = platform::Detached::start(|command| {
+        let starting = gateway_base::process::Detached::start(|command| {
             command.args([HELPER_COMMAND, &run.id]).current_dir(&run.started_in).stderr(stderr);
             command.env_remove("GATEWAY_CONFIG");
             command.envs(self.locations.gateway_home.iter().map(|home| ("GATEWAY_HOME", home)))

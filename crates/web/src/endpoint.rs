@@ -1,6 +1,7 @@
 //! `/mcp`: from an HTTP request to a message in the right session.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -14,12 +15,17 @@ use gateway_mcp::wire::{
 };
 use gateway_relay::router::{Host, HostKind};
 use gateway_relay::serve::session::Session;
+use tokio::time::{Instant, timeout_at};
 
 use super::Server;
 use super::auth::bearer_token;
 use super::reply::{self, Pending, refusal};
 use super::sessions::HttpSession;
 
+/// For any pause in a body, and for all of it beyond what `MIN_UPLOAD_RATE` allows.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// In bytes a second.
+const MIN_UPLOAD_RATE: usize = 64 << 10;
 /// Requests whose responses are not complete, open subscriptions included.
 const MAX_OPEN_REQUESTS: usize = 8192;
 
@@ -172,8 +178,14 @@ async fn read(body: Body, headers: &HeaderMap) -> Result<Bytes, Refused> {
     let announced = text(headers, &header::CONTENT_LENGTH).parse().unwrap_or(0);
     let (mut chunks, mut bytes) = (body.into_data_stream(), BytesMut::new());
     let (backlog, mut charges) = (Arc::<Backlog>::default(), Vec::new());
+    let began = Instant::now();
     while announced <= MAX_MESSAGE_BYTES && bytes.len() <= MAX_MESSAGE_BYTES {
-        let Some(chunk) = chunks.next().await else { return Ok(bytes.freeze()) };
+        let allowed = BODY_TIMEOUT + Duration::from_secs((bytes.len() / MIN_UPLOAD_RATE) as u64);
+        let deadline = (began + allowed).min(Instant::now() + BODY_TIMEOUT);
+        let Ok(next) = timeout_at(deadline, chunks.next()).await else {
+            return Err(refusal(StatusCode::REQUEST_TIMEOUT, "The body came too slowly").into());
+        };
+        let Some(chunk) = next else { return Ok(bytes.freeze()) };
         let chunk = chunk.map_err(|_| refusal(StatusCode::BAD_REQUEST, "The body was cut off"))?;
         if chunk.len() == announced {
             return Ok(chunk);

@@ -1,6 +1,7 @@
 //! Serving many hosts over Streamable HTTP, in both generations on one endpoint.
 
 mod auth;
+mod connections;
 mod endpoint;
 mod metrics;
 mod reply;
@@ -12,10 +13,8 @@ use std::time::Duration;
 
 pub use auth::Access;
 use axum::extract::Request;
-use axum::handler::Handler;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::serve::ListenerExt;
 use gateway_base::platform;
 use gateway_relay::router::Gateway;
 use gateway_relay::upstream::Requester;
@@ -63,21 +62,14 @@ pub fn serve(
         draining: CancellationToken::new(),
         requests: TaskTracker::new(),
     });
-    // With so few paths, a router and its middleware would only add boxes to each call.
-    let service = auth::check.with_state(server.clone()).into_make_service();
-    let listener = listener.tap_io(|stream| {
-        let _ = stream.set_nodelay(true);
-        platform::limit_stalls(stream);
-    });
     async move {
         let gateway = &server.gateway;
         gateway
             .pool
             .warm_up(Requester::discovery(), gateway.servers(server.access.profile.as_deref()));
         let closed = CancellationToken::new();
-        let serving =
-            axum::serve(listener, service).with_graceful_shutdown(closed.clone().cancelled_owned());
-        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        let serving = connections::serve(listener, server.clone(), closed.clone());
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving));
         tokio::select! {
             () = termination => {}
             () = server.sessions.expire_idle() => {}

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::process::{Process, Reach};
 use gateway_hosts::Mount;
 use gateway_relay::catalog::Catalog;
 use rmcp::model::{CallToolRequestParams, CallToolResult};
@@ -24,8 +25,10 @@ pub async fn checks(catalog: &Catalog, probes: &[Probe]) -> Result<Vec<Check>> {
     let (mount, began) = (Mount::new(&catalog.config), Instant::now());
     let mut command = tokio::process::Command::new(&mount.command);
     command.args(mount.args()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|error| Problem::file("run", &mount.command, error))?;
-    let pipes = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
+    let mut process = Process::spawn_as_set(command, Reach::Group)
+        .map_err(|error| Problem::file("run", &mount.command, error))?;
+    let child = &mut process.child;
+    let pipes = child.stdout().take().zip(child.stdin().take()).expect("both are piped");
 
     let checks = match step(().serve(pipes)).await {
         Ok(client) => {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use gateway_base::shell;
+use gateway_base::process;
 use gateway_config::data::LAUNCHERS;
 use gateway_config::{Config, Program, Target};
 use gateway_relay::oauth;
@@ -75,7 +75,7 @@ pub fn credential_checks(config: &Config) -> Vec<Check> {
 async fn version(path: &Path, program: &Program) -> String {
     let mut command = tokio::process::Command::new(path);
     command.arg("--version").env_clear().envs(program.environment(path)).current_dir(&program.cwd);
-    let output = shell::output_of(command, VERSION_TIMEOUT).await;
+    let output = process::output_of(command, VERSION_TIMEOUT).await;
     let printed = output.map(|output| output.stdout).unwrap_or_default();
     let mut words =
         printed.split_whitespace().map(|word| word.trim_start_matches('v').trim_end_matches(','));

@@ -1,19 +1,13 @@
 //! Everything that differs between operating systems.
 
 mod confine;
-mod detached;
-mod helper;
 mod memory;
-#[cfg(unix)]
-mod orphan_guard;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod os;
 
 pub use confine::{Confinement, run_confined};
-pub use detached::{DETACH_COMMAND, Detached, run_go_between};
 use etcetera::BaseStrategy;
-pub use helper::Helper;
 pub use memory::shed_memory;
 pub use os::*;
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
+use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use rustix::process::Signal;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::{UnixListener, UnixStream, unix::pipe};
 use tokio::process::ChildStdout;
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use super::orphan_guard::OrphanGuard;
 use super::{Input, Output};
 
 /// Standard input, polled directly where it is a pipe or a socket (which Node's pipes are).
@@ -80,9 +79,34 @@ pub fn termination() -> impl Future<Output = ()> {
     }
 }
 
-/// Makes the command and its descendants one unit that can be stopped together.
-pub fn group(command: &mut CommandWrap) {
-    command.wrap(ProcessGroup::leader());
+/// Gives the command a session of its own: a group that can be stopped as one, and no terminal.
+pub(crate) fn isolate(command: &mut CommandWrap) {
+    command.wrap(ProcessSession);
+}
+
+pub(crate) fn isolate_blocking(command: &mut process_wrap::std::CommandWrap) {
+    command.wrap(process_wrap::std::ProcessSession);
+}
+
+/// The usual soft limit, 256 or 1,024, suits programs that use `select`. Each server takes three.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let limit = getrlimit(Resource::Nofile);
+    // macOS refuses the first. Children inherit it, and some close every possible descriptor.
+    for wanted in [65_536, 10_240] {
+        let current = Some(limit.maximum.map_or(wanted, |maximum| maximum.min(wanted)));
+        let is_higher = limit.current.is_some() && current > limit.current;
+        if !is_higher || setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok() {
+            return;
+        }
+    }
+}
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 /// Asks a group to end.
@@ -132,10 +156,9 @@ pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
     command.args(args);
 }
 
-/// Starts a process in a session of its own, which no signal to our group or terminal reaches.
-pub(super) fn spawn_apart(command: std::process::Command) -> io::Result<()> {
-    let mut command = process_wrap::std::CommandWrap::from(command);
-    command.wrap(process_wrap::std::ProcessSession).spawn().map(drop)
+/// Has a process start in a session of its own, which no signal to our group or terminal reaches.
+pub(crate) fn ways_to_detach() -> [fn(&mut process_wrap::std::CommandWrap); 1] {
+    [isolate_blocking]
 }
 
 /// This very program, even if an upgrade has since replaced its file.
@@ -228,34 +251,4 @@ pub fn private_file_permissions() -> Option<Permissions> {
 
 pub fn is_readable_by_others(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.mode() & 0o044 != 0)
-}
-
-/// The `PATH` of the user's terminal. Version managers set it up only in an interactive shell,
-/// which gets a session of its own so that it cannot take over ours.
-pub fn login_path(
-    shell: &std::ffi::OsStr,
-    home: &Path,
-    limit: std::time::Duration,
-) -> Option<String> {
-    use std::io::{Read, Seek};
-    use std::process::Stdio;
-
-    const MARK: &str = "::gateway-path::";
-    let (mut printed, began) = (tempfile::tempfile().ok()?, std::time::Instant::now());
-    let output = printed.try_clone().ok()?;
-    let mut command = process_wrap::std::CommandWrap::with_new(shell, |command| {
-        command.args(["-i", "-l", "-c", &format!("echo {MARK}; printenv PATH")]).current_dir(home);
-        command.stdin(Stdio::null()).stdout(output).stderr(Stdio::null());
-    });
-    let mut child = command.wrap(process_wrap::std::ProcessSession).spawn().ok()?;
-    while child.try_wait().ok()?.is_none() {
-        if began.elapsed() > limit {
-            let _ = child.kill();
-            return None;
-        }
-        std::thread::sleep(std::time::Duration::from_millis(2));
-    }
-    let mut bytes = Vec::new();
-    printed.rewind().and_then(|()| printed.take(1 << 20).read_to_end(&mut bytes)).ok()?;
-    Some(String::from_utf8_lossy(&bytes).rsplit_once(MARK)?.1.trim().lines().next()?.into())
 }

@@ -24,8 +24,18 @@ pub async fn termination() {
     let _ = tokio::signal::ctrl_c().await;
 }
 
-pub fn group(command: &mut CommandWrap) {
-    command.wrap(JobObject);
+pub(crate) fn isolate(command: &mut CommandWrap) {
+    command.wrap(JobObject).wrap(process_wrap::tokio::KillOnDrop);
+}
+
+pub(crate) fn isolate_blocking(command: &mut process_wrap::std::CommandWrap) {
+    command.wrap(process_wrap::std::JobObject);
+}
+
+pub fn raise_descriptor_limit() {}
+
+pub fn is_out_of_descriptors(_: &io::Error) -> bool {
+    false
 }
 
 /// Windows has no polite signal: closing stdin is the request, and ending the job follows.
@@ -70,29 +80,22 @@ pub fn add_arguments(command: &mut tokio::process::Command, args: &[&str]) {
     };
 }
 
-/// Starts a process outside our console, and outside our job if the job allows that.
-pub(super) fn spawn_apart(mut command: std::process::Command) -> io::Result<()> {
+/// Outside our console, and outside our job if the job allows that.
+pub(crate) fn ways_to_detach() -> [fn(&mut process_wrap::std::CommandWrap); 2] {
     use std::os::windows::process::CommandExt;
 
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
     const CREATE_BREAKAWAY_FROM_JOB: u32 = 0x100_0000;
     const CREATE_NO_WINDOW: u32 = 0x800_0000;
-    let apart = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW;
-    let outside_job = command.creation_flags(apart | CREATE_BREAKAWAY_FROM_JOB).spawn();
-    outside_job.or_else(|_| command.creation_flags(apart).spawn()).map(drop)
+    const APART: u32 = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW;
+    [
+        |command| _ = command.command_mut().creation_flags(APART | CREATE_BREAKAWAY_FROM_JOB),
+        |command| _ = command.command_mut().creation_flags(APART),
+    ]
 }
 
 pub fn own_program() -> PathBuf {
     std::env::current_exe().unwrap_or_else(|_| "gateway".into())
-}
-
-/// A job ends when its last handle closes, which covers the gateway's being killed.
-pub struct OrphanGuard;
-
-impl OrphanGuard {
-    pub fn attach(_: &dyn ChildWrapper) -> Self {
-        Self
-    }
 }
 
 pub fn socket_folder(preferred: &Path, _: &str) -> io::Result<PathBuf> {
@@ -171,9 +174,4 @@ pub fn private_file_permissions() -> Option<Permissions> {
 
 pub fn is_readable_by_others(_: &Path) -> bool {
     false
-}
-
-/// Desktop programs get the user's whole `PATH` here.
-pub fn login_path(_: &std::ffi::OsStr, _: &Path, _: std::time::Duration) -> Option<String> {
-    None
 }

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use gateway_base::shell::syntax;
+use gateway_base::shell_syntax as syntax;
 use gateway_mcp::wire::Object;
 use ignore::gitignore::GitignoreBuilder;
 use serde::Deserialize;

@@ -1,7 +1,7 @@
 //! Catching a hook that starts an interpreter with no script. That would take the event on its
 //! stdin, with a tool's arguments in it, for its program.
 
-use gateway_base::shell::syntax::{self, SimpleCommand};
+use gateway_base::shell_syntax::{self as syntax, SimpleCommand};
 
 struct Interpreter {
     names: &'static [&'static str],

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 pub use condition::{PermissionRule, matches_command};
 use gateway_base::problem::{Problem, Result};
-use gateway_base::shell::syntax::SimpleCommand;
+use gateway_base::shell_syntax::SimpleCommand;
 use gateway_mcp::wire::Object;
 use indexmap::IndexMap;
 use matcher::Matcher;

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -26,7 +26,8 @@ pub struct LineReader<R> {
     discarding: Option<Discarding>,
     /// The longest line since the input was last quiet, which the buffer has grown for.
     longest: usize,
-    parse: fn(Bytes) -> Result<Message, Malformed>,
+    /// Whether it is a program's stdout, which its own prints may share and a crash may cut.
+    is_noisy: bool,
 }
 
 /// The rest of an oversized line is being skipped.
@@ -44,13 +45,12 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             scanned: 0,
             discarding: None,
             longest: 0,
-            parse: Message::parse,
+            is_noisy: false,
         }
     }
 
-    /// For a program's stdout, which its own prints may share.
     pub fn noisy(input: R) -> Self {
-        Self { parse: Message::parse_noisy, ..Self::new(input) }
+        Self { is_noisy: true, ..Self::new(input) }
     }
 
     /// The next message, or `None` once the input has ended. Safe to cancel.
@@ -78,7 +78,10 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
                 }
                 None if length > MAX_LINE_BYTES => return Some(Err(Malformed::oversized(&line))),
                 None if line.trim_ascii().is_empty() => {}
-                None => return Some((self.parse)(line)),
+                None if !self.is_noisy => return Some(Message::parse(line)),
+                None if line.ends_with(b"\n") => return Some(Message::parse_noisy(line)),
+                // Half a message is no news: why the program ended is.
+                None => return Message::parse_noisy(line).ok().map(Ok),
             }
         }
     }

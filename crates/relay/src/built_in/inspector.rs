@@ -4,7 +4,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use gateway_base::shell;
+use gateway_base::process;
 use gateway_config::{BUILT_IN, Scope};
 use gateway_mcp::protocol::meta;
 use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
@@ -66,7 +66,7 @@ impl Inspector {
     async fn command(&self, args: &[&str]) -> Result<String, String> {
         let mut command = self.gateway()?.config().locations.own_command();
         command.args(args).env("NO_COLOR", "1");
-        let output = shell::output_of(command, COMMAND_TIMEOUT).await;
+        let output = process::output_of(command, COMMAND_TIMEOUT).await;
         let output = output.map_err(|error| error.to_string())?;
         let text = format!("{}{}", output.stdout, output.stderr);
         match output.code {

@@ -9,8 +9,9 @@ mod search;
 mod tool;
 mod words;
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 pub use names::{Directory, Item, Lookup};
 pub use policy::refusal_by_config;
@@ -37,6 +38,8 @@ pub struct Catalog {
     categories: OnceLock<Vec<String>>,
     index: OnceLock<search::Index>,
     documents: OnceLock<Arc<Vec<Document>>>,
+    /// A hash of each list, as each kind of host gets it.
+    pub(crate) list_hashes: Mutex<HashMap<u64, u64>>,
 }
 
 pub struct Source {
@@ -80,6 +83,7 @@ impl Catalog {
             categories: OnceLock::new(),
             index: OnceLock::new(),
             documents: OnceLock::new(),
+            list_hashes: Mutex::default(),
         }
     }
 

@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub use fetch::{DOWNLOAD_BYTES, fetch};
-use gateway_base::platform::Helper;
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::process::Helper;
 use gateway_base::sync::Lock;
 use gateway_config::Config;
 pub use helper::{HELPER_COMMAND, serve};

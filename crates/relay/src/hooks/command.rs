@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gateway_base::{platform, shell};
+use gateway_base::{platform, process};
 use gateway_config::hooks::{Hook, HookEvent, Shell};
 use gateway_mcp::wire::Json;
 use tokio::process::Command;
@@ -44,7 +44,7 @@ impl Job {
     }
 
     pub async fn run(self) -> Result<Answer, Failure> {
-        let output = shell::run_command(self.command, self.input.as_bytes(), self.limit).await?;
+        let output = process::run(self.command, self.input.as_bytes(), self.limit).await?;
         let answer = Answer::parse(&output.stdout, self.event);
         let is_json = answer::is_json(&output.stdout);
         match output.code {

@@ -1,7 +1,7 @@
 //! The kinds of hook, and asking those that are no command.
 
 use futures_util::future::BoxFuture;
-use gateway_base::shell::Group;
+use gateway_base::process::{Process, Reach};
 use gateway_base::web_client;
 use gateway_config::Secret;
 use gateway_config::hooks::{Action, Hook};
@@ -66,8 +66,8 @@ pub async fn run(
                 let folder = input.get("cwd").and_then(|it| it.decode::<String>());
                 command.args([JUDGE_COMMAND, "--"]).args(folder).args(role);
                 command.current_dir(&hook_context.config.locations.project);
-                let mut judge =
-                    Group::spawn(command).map_err(|error| format!("cannot run: {error}"))?;
+                let mut judge = Process::spawn(command, Reach::Descendants)
+                    .map_err(|error| format!("cannot run: {error}"))?;
                 let output = judge.finish(question(prompt, input).as_bytes(), hook.timeout).await;
                 match output.code {
                     Some(0) => parse_judgement(&output.stdout),

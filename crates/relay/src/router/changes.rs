@@ -179,10 +179,10 @@ async fn watch_lists(
             if is_discovery && seen.is_none() && audience.subscription.is_none() {
                 continue;
             }
-            let before = lists::items(caller, seen.as_ref().unwrap_or(&last), kind);
+            let before = lists::hash(caller, seen.as_ref().unwrap_or(&last), kind);
             if let Some((method, _)) = kind.facts().change
                 && !notices.contains(&method)
-                && before != lists::items(caller, &catalog, kind)
+                && before != lists::hash(caller, &catalog, kind)
             {
                 notices.push(method);
                 audience.tell(Notification { method: method.into(), params: Object::new() });

@@ -1,9 +1,11 @@
 //! The merged lists, served from the catalog.
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use gateway_base::sync::Lock;
 use gateway_config::{Config, Expose};
 use gateway_mcp::protocol::{Abilities, ListKind};
 use gateway_mcp::wire::{Json, Object, Reply, RpcError};
@@ -99,6 +101,22 @@ pub fn items(caller: &Caller, catalog: &Catalog, kind: ListKind) -> Vec<Json> {
             .flat_map(|source| source.schemas.items(kind).iter().map(|item| publish(source, item)))
             .collect(),
     }
+}
+
+/// Equal for equal lists. Hosts that are alike share the work, or each change would cost every
+/// session a whole list.
+pub fn hash(caller: &Caller, catalog: &Catalog, kind: ListKind) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let client = &caller.client;
+    let likeness = HASHER.hash_one((
+        kind.facts().method,
+        client.version.as_str(),
+        client.abilities.bits(),
+        super::load::is_offered(caller),
+        caller.host.loaded(),
+    ));
+    let mut hashes = catalog.list_hashes.locked();
+    *hashes.entry(likeness).or_insert_with(|| HASHER.hash_one(items(caller, catalog, kind)))
 }
 
 pub fn pins(pin: &str, tool: &Item, category: &str) -> bool {

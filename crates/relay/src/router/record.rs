@@ -66,6 +66,18 @@ impl<'a> Recording<'a> {
             Err(Refusal::Failed(_)) => Outcome::Failed,
             Err(Refusal::NoSuchTool(_)) => Outcome::Denied,
         };
+        let tool = self.record.tool;
+        let reason = match outcome {
+            Err(Refusal::Failed(text) | Refusal::NoSuchTool(text)) => Some(text),
+            _ => None,
+        };
+        tracing::debug!(
+            tool = ?tool.name,
+            outcome = ?self.record.outcome,
+            took = ?self.began.elapsed(),
+            reason = reason.map(|text| tool.source.server.redactor().redact(text)),
+            "called"
+        );
     }
 }
 

@@ -1,6 +1,7 @@
 //! Carries one request to a server and its outcome back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gateway_base::problem::{Cause, Problem};
 use gateway_config::BUILT_IN;
@@ -11,6 +12,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Caller, bridge, tasks};
 use crate::upstream::{self, Event, Exchange, Failure, Lease, Question, Server};
+
+/// A timer that is later than this shows that the gateway was not running.
+const MAX_LATENESS: Duration = Duration::from_millis(100);
+const CATCH_UP_TIME: Duration = Duration::from_secs(2);
 
 pub struct Outgoing<'a> {
     pub server: &'a Arc<Server>,
@@ -229,8 +234,14 @@ async fn wait(caller: &Caller, call: &mut Call) -> Progress {
                 }
             },
             () = &mut deadline => {
+                // After Ctrl-Z or a sleep, a reply that came in time may not have been read yet.
+                let lateness = deadline.deadline().elapsed();
+                if lateness > MAX_LATENESS {
+                    deadline.as_mut().reset(Instant::now() + lateness.min(CATCH_UP_TIME));
+                    continue;
+                }
                 let (limit, key) = match deadline.deadline() {
-                    at if at == cap => (config.max_timeout, "maxTimeout"),
+                    at if at >= cap => (config.max_timeout, "maxTimeout"),
                     _ if caller.host.is_being_asked() => {
                         deadline.as_mut().reset(next_deadline());
                         continue;

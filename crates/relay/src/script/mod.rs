@@ -6,7 +6,7 @@ mod engine;
 use std::io;
 
 pub use engine::serve;
-use gateway_base::platform::Helper;
+use gateway_base::process::Helper;
 use gateway_mcp::wire::Json;
 use serde::{Deserialize, Serialize};
 

@@ -45,7 +45,12 @@ pub async fn keep_current(gateway: Arc<Gateway>, overrides: Overrides, loaded_at
             continue;
         }
         known = current;
-        let problems = match gateway.config().reload(&overrides) {
+        let reading = {
+            let config = gateway.config();
+            let overrides = overrides.clone();
+            tokio::task::spawn_blocking(move || config.reload(&overrides))
+        };
+        let problems = match reading.await.expect("reading a config does not panic") {
             Ok((config, problems)) => {
                 let is_news = has_changed || !is_announced(&gateway, &problems);
                 if is_news {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use futures_util::FutureExt;
 use gateway_base::sync::Lock;
 use gateway_mcp::protocol::{Client, meta};
 use gateway_mcp::wire::{
-    Backlog, Json, Malformed, Message, Notification, Object, Outbox, Reply, Request, RpcError, code,
+    Backlog, Json, MAX_MESSAGE_BYTES, Malformed, Message, Notification, Object, Outbox, Queued,
+    Reply, Request, RpcError, code,
 };
 use http::HeaderMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -17,6 +19,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tracing::{Instrument, Span};
 
 use crate::router::{self, Caller, Host, HostKind};
 
@@ -30,6 +33,9 @@ pub struct Session {
     pub host: Arc<Host>,
     in_flight: Mutex<HashMap<Json, AbortHandle>>,
     slots: Arc<Semaphore>,
+    /// Whether the last request found no slot.
+    is_saturated: AtomicBool,
+    span: Span,
     requests: TaskTracker,
     /// Ends subscriptions, which would otherwise never finish.
     draining: CancellationToken,
@@ -39,6 +45,8 @@ pub struct Session {
 impl Session {
     pub fn new(host: Arc<Host>, draining: CancellationToken) -> Arc<Self> {
         Arc::new(Self {
+            span: tracing::debug_span!(parent: None, "session", id = host.id),
+            is_saturated: AtomicBool::new(false),
             host,
             in_flight: Mutex::default(),
             slots: Arc::new(Semaphore::new(SLOTS)),
@@ -97,6 +105,7 @@ impl Session {
         self.in_flight.locked().drain().for_each(|(_, request)| request.abort());
         self.list_watcher.locked().take();
         self.host.leave();
+        tracing::debug!(parent: &self.span, "the session has ended");
     }
 
     async fn begin(
@@ -128,18 +137,22 @@ impl Session {
             ));
         }
         let session = self.clone();
-        let task = self.requests.spawn(async move {
+        let span = tracing::debug_span!(parent: &self.span, "request", id = id.raw(), method);
+        let answering = async move {
             let reply =
                 AssertUnwindSafe(session.answer(&caller, &method, params)).catch_unwind().await;
             let reply = reply.unwrap_or_else(|_| Err(RpcError::internal("The gateway has a bug")));
             let reply = reply.and_then(|it| {
                 if Backlog::can_hold(it.size()) { Ok(it) } else { Err(RpcError::flooded()) }
             });
+            // A server's own message may hold anything, so only its code is logged.
+            tracing::debug!(error = reply.as_ref().err().map(RpcError::code), "answered");
             if session.in_flight.locked().remove(&caller.request_id).is_some() {
                 caller.sink.send(Message::response(caller.request_id.clone(), reply));
             }
             drop(slots);
-        });
+        };
+        let task = self.requests.spawn(answering.instrument(span));
         in_flight.insert(id, task.abort_handle());
         Ok(())
     }
@@ -198,6 +211,8 @@ impl Session {
             caller.gateway().pool.warm_up(caller.requester(), caller.servers());
         }
         self.host.arrive();
+        let version = client.version;
+        tracing::debug!(parent: &self.span, host = ?client.name, ?version, "a host has connected");
         if !client.version.is_modern() {
             let watcher = tokio::spawn(async move { caller.watch_lists().await });
             *self.list_watcher.locked() = Some(AbortOnDropHandle::new(watcher));
@@ -208,11 +223,14 @@ impl Session {
         let needed = (1 + params.size() / SLOT_BYTES) as u32;
         let slots = match self.slots.clone().try_acquire_many_owned(needed) {
             Ok(slots) => Some(slots),
-            Err(_) => timeout(SLOT_WAIT, self.slots.clone().acquire_many_owned(needed))
-                .await
-                .ok()
-                .and_then(Result::ok),
+            // Waiting again for each would hold up the cancellations that come behind them.
+            Err(_) if self.is_saturated.load(Relaxed) => None,
+            Err(_) => {
+                let waiting = timeout(SLOT_WAIT, self.slots.clone().acquire_many_owned(needed));
+                waiting.await.ok().and_then(Result::ok)
+            }
         };
+        self.is_saturated.store(slots.is_none(), Relaxed);
         slots.ok_or_else(|| {
             RpcError::internal(format!("Too many requests are in flight (the limit is {SLOTS})"))
         })
@@ -223,6 +241,7 @@ impl Session {
             "notifications/cancelled" => {
                 let id = notification.params.get("requestId");
                 if let Some(request) = id.and_then(|id| self.in_flight.locked().remove(id)) {
+                    tracing::debug!(parent: &self.span, id = id.map(Json::raw), "cancelled");
                     request.abort();
                 }
             }
@@ -248,13 +267,23 @@ impl Session {
         let sink = sink.clone();
         self.requests.spawn(async move {
             let mut replies = Vec::new();
-            while let Some(queued) = collected.recv().await {
-                match &queued.message {
-                    reply @ Message::Response(_) => {
-                        replies.extend(Json::parse(reply.to_vec().into()))
+            // They count as unread output until the whole answer does.
+            let mut charges = Vec::new();
+            let mut room = MAX_MESSAGE_BYTES;
+            while let Some(Queued { message, charge }) = collected.recv().await {
+                let Message::Response(response) = &message else {
+                    sink.offer(message);
+                    continue;
+                };
+                let reply = match room.checked_sub(message.size()) {
+                    Some(left) => {
+                        room = left;
+                        charges.push(charge);
+                        message
                     }
-                    other => sink.offer(other.clone()),
-                }
+                    None => Message::response(response.id.clone(), Err(RpcError::flooded())),
+                };
+                replies.extend(Json::parse(reply.to_vec().into()));
             }
             if !replies.is_empty() {
                 sink.send(Message::Batch(Json::array_of(replies)));

@@ -2,7 +2,7 @@
 //!
 //! Files are replaced atomically and the last writer wins, so gateways need no lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,7 @@ use gateway_base::files;
 use gateway_base::problem::{Problem, Result};
 use gateway_config::Redactor;
 use gateway_mcp::protocol::{Abilities, Generation, ListKind};
+use gateway_mcp::wire::Json;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -77,6 +78,11 @@ impl SchemaCache {
         }
     }
 
+    /// Its file stays, in case that launch comes back.
+    pub fn evict(&self, key: &str) {
+        self.memory.remove(key);
+    }
+
     pub fn note_change(&self) {
         self.changes.send_modify(|count| *count += 1);
     }
@@ -114,7 +120,8 @@ impl Record {
         self.listings.retain(|old| {
             // A more able client never sees fewer tools, unless the server has changed.
             let has_all = || {
-                new.items(ListKind::Tools).iter().all(|it| old.items(ListKind::Tools).contains(it))
+                let known: HashSet<_> = old.items(ListKind::Tools).iter().map(Json::raw).collect();
+                new.items(ListKind::Tools).iter().all(|tool| known.contains(tool.raw()))
             };
             !covers(new.abilities, old.abilities)
                 && old.info == new.info

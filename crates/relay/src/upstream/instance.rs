@@ -198,7 +198,6 @@ impl Instance {
         let is_news = !own.as_ref().or(cached.as_ref()).is_some_and(is_same);
         let is_private = self.lists_privately(link);
         if is_private && !cached.as_ref().is_some_and(is_same) {
-            self.server.extend_baseline(&schemas);
             if is_news {
                 *link.own_listing.locked() = Some(schemas.into());
             }
@@ -257,7 +256,7 @@ impl Lease {
 
     /// Reads the server's lists again, for one that may not have announced a change.
     pub async fn refresh(&self) {
-        if let Ok(schemas) = Schemas::fetch(&self.link).await {
+        if let Ok(schemas) = self.server().list(&self.link).await {
             self.busy.0.relearn(&self.link, schemas);
         }
     }

@@ -56,7 +56,9 @@ impl Schemas {
                 let gap = outcome
                     .map_or(Some("it took too long".into()), |it| it.err().map(|it| it.detail));
                 list.gap = gap.filter(|_| kind != ListKind::Tools).or(list.gap);
-                list.ttl_ms *= u64::from(list.gap.is_none());
+                if list.gap.is_some() {
+                    list.ttl_ms = 0;
+                }
             }
             Result::<_>::Ok((kind, list))
         });
@@ -112,7 +114,11 @@ impl List {
         loop {
             let params = Object::new().with_some("cursor", cursor);
             let page = match link.ask(facts.method, params).reply().await? {
-                Ok(page) => page.object().unwrap_or_default(),
+                Ok(page) => {
+                    // One item keeps its whole page in memory.
+                    bytes += page.size();
+                    page.object().unwrap_or_default()
+                }
                 Err(error) if error.code() == code::METHOD_NOT_FOUND => Object::new(),
                 Err(error) => {
                     let detail = format!("it refused `{}`: {error}", facts.method);
@@ -125,13 +131,12 @@ impl List {
             for item in page.get(facts.items).into_iter().flat_map(Json::items) {
                 let identifier = item.get(facts.identifier).filter(|it| it.text().is_some());
                 if identifier.is_some_and(|identifier| seen.insert(identifier)) {
-                    bytes += item.size();
                     self.items.push(item);
                 }
             }
             cursor = page.get("nextCursor").filter(|cursor| !cursor.is_null()).cloned();
             let Some(next) = cursor.clone() else { return Ok(()) };
-            if !cursors.insert(next) {
+            if !cursors.insert(next.raw().to_owned()) {
                 self.gap = Some("its pages go round in a circle".into());
             } else if cursors.len() >= MAX_PAGES || bytes > MAX_MESSAGE_BYTES {
                 self.gap = Some(format!("it was cut off after {} items", self.items.len()));

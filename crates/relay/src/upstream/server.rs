@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::sync::Lock;
 use gateway_config::{Launch, Redactor, ServerConfig, Target};
-use gateway_mcp::protocol::{Abilities, Generation};
+use gateway_mcp::protocol::{Abilities, Generation, ListKind};
 use serde::{Deserialize, Serialize};
 
-use super::Schemas;
 use super::baseline::Baseline;
 use super::cache::{Record, SchemaCache};
 use super::limits::{Limits, Turn};
 use super::transport::InProcess;
+use super::{Link, Schemas};
 
 pub struct Server {
     pub name: Arc<str>,
@@ -65,7 +65,9 @@ impl Server {
     pub(super) fn reconfigure(&self, config: Arc<ServerConfig>) -> bool {
         let mut state = self.state.locked();
         let needs_restart = !config.runs_like(&state.config);
-        state.key.take_if(|_| needs_restart);
+        if needs_restart && let Some(old_key) = state.key.take() {
+            self.cache.evict(&old_key);
+        }
         state.config = config;
         needs_restart
     }
@@ -87,6 +89,11 @@ impl Server {
             Ok(_) => None,
         }
         .or_else(|| self.record().failure.clone())
+    }
+
+    /// The same, as far as is known without searching for its program.
+    pub(super) fn has_failed(&self) -> bool {
+        self.config().launch.is_err() || self.record().failure.is_some()
     }
 
     pub fn cache_problem(&self) -> Option<Problem> {
@@ -145,7 +152,10 @@ impl Server {
     pub(super) async fn prepare(&self) -> Result<Launch> {
         let launch = self.config().prepare().await?;
         let old_key = self.state.locked().key.take();
-        if old_key.is_some() && old_key != self.key() {
+        if let Some(old_key) = old_key
+            && Some(&old_key) != self.key().as_ref()
+        {
+            self.cache.evict(&old_key);
             self.cache.note_change();
         }
         self.state.locked().redactor = Some(launch.redactor.clone());
@@ -155,19 +165,26 @@ impl Server {
     pub(super) fn learn(&self, mut schemas: Schemas, refused: Option<Generation>) {
         let redactor = self.redactor();
         schemas.warnings.iter_mut().for_each(|warning| *warning = redactor.redact(warning));
-        self.extend_baseline(&schemas);
         self.update(|record| {
             record.learn(schemas);
             record.refused = refused.or(record.refused);
         });
     }
 
-    pub(super) fn extend_baseline(&self, schemas: &Schemas) {
-        if !self.config().is_built_in()
-            && let Err(problem) = self.baseline().extend(schemas)
-        {
-            tracing::warn!("{}", problem.detail);
+    /// Lists all that it offers. New tools are in the baseline before any host can see them.
+    pub(super) async fn list(&self, link: &Link) -> Result<Schemas> {
+        let schemas = Schemas::fetch(link).await?;
+        tracing::debug!(tools = schemas.items(ListKind::Tools).len(), "listed");
+        if !self.config().is_built_in() {
+            let baseline = self.baseline();
+            let listed = schemas.clone();
+            // Another process may hold the file's lock.
+            let extending = tokio::task::spawn_blocking(move || baseline.extend(&listed));
+            if let Ok(Err(problem)) = extending.await {
+                tracing::warn!("{}", problem.detail);
+            }
         }
+        Ok(schemas)
     }
 
     /// Has hosts look at their lists again, since a copy's own listing has changed.

@@ -11,13 +11,14 @@ use gateway_mcp::protocol::Client;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::connection::QUEUE_LENGTH;
 use super::handshake::Handshake;
 use super::instance::{Instance, Phase, stopped};
 use super::topics::{Following, Topic};
 use super::transport::Connector;
-use super::{Event, Link, Schemas, health};
+use super::{Event, Link, health};
 
 /// How long a server that has only been listed stays up, in case a call follows the search.
 const LINGER: Duration = Duration::from_secs(2);
@@ -47,18 +48,25 @@ impl Supervisor {
     }
 
     pub async fn live(self) {
+        let span = tracing::info_span!(parent: None, "server", name = &*self.instance.server.name);
+        self.supervise().instrument(span).await;
+    }
+
+    async fn supervise(self) {
         let (instance, server) = (&self.instance, &self.instance.server);
         let mut backoff = instance.turn.lock().await;
         let (unsolicited, events) = mpsc::channel(QUEUE_LENGTH);
         let (closing, tasks) = Default::default();
         let life = async {
             backoff.wait().await;
+            tracing::debug!("starting");
             let connector =
                 Connector::new(server, server.prepare().await?, unsolicited, &closing, &tasks)
                     .pausing_for(instance.owner.as_ref().map(|owner| owner.backlog()))
                     .preferring(self.client.version.generation());
             *instance.stderr.locked() = Some(connector.stderr.clone());
             let (link, _lists) = self.start(&connector).await?;
+            tracing::info!(version = ?link.version, "running");
             instance.state.locked().phase = Phase::Running(link.clone());
             self.started.send_replace(Some(Ok(link.clone())));
             tokio::select! {
@@ -75,6 +83,9 @@ impl Supervisor {
             ending = life => ending,
             never = self.attend(events) => never,
         };
+        if ending.is_ok() {
+            tracing::info!("stopping, since it is idle or has been replaced");
+        }
         let mut failures = 0;
         if let Err(problem) = ending {
             failures = backoff.fail();
@@ -108,7 +119,7 @@ impl Supervisor {
         let starting = async {
             let link = Arc::new(handshake.open().await?);
             stage = "`tools/list`";
-            let (lists, schemas) = tokio::join!(Topic::Lists.follow(&link), Schemas::fetch(&link));
+            let (lists, schemas) = tokio::join!(Topic::Lists.follow(&link), server.list(&link));
             Result::<_>::Ok((link, lists.ok(), schemas?))
         };
         let (link, lists, schemas) = timeout(config.start_timeout, starting).await.map_err(|_| {
@@ -132,7 +143,7 @@ impl Supervisor {
     fn report(&self, mut problem: Problem) {
         let server = &self.instance.server;
         problem.detail = server.redactor().redact(&problem.detail);
-        tracing::info!("{}: {}", server.name, problem.detail);
+        tracing::info!(cause = ?problem.cause, "ended: {}", problem.detail);
         server.note_error(&problem);
         if self.started.borrow().is_none() {
             server.note_failure(&problem);
@@ -162,8 +173,7 @@ impl Supervisor {
             self.lists_changed.notified().await;
             sleep(SETTLING_TIME).await;
             let _ = self.lists_changed.notified().now_or_never();
-            if let Ok(Ok(schemas)) =
-                timeout(server.config().start_timeout, Schemas::fetch(link)).await
+            if let Ok(Ok(schemas)) = timeout(server.config().start_timeout, server.list(link)).await
                 && !self.instance.relearn(link, schemas)
             {
                 // Some servers announce a change whenever they are listed.

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 use gateway_base::files;
 use gateway_base::problem::Result;
-use gateway_base::shell::Output;
+use gateway_base::process::Output;
 use gateway_config::data::{self, Folder};
 use gateway_config::orchestration::{Checks, Commands, Isolation, Orchestration, Stages};
 use gateway_config::{Approved, Locations};

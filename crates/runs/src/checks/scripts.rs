@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use gateway_base::files;
 use gateway_base::problem::Result;
-use gateway_base::shell::syntax;
+use gateway_base::shell_syntax as syntax;
 use serde_json::Value;
 
 use super::GUARDS;

@@ -77,10 +77,8 @@ impl Engine<'_> {
         let model = seat.model.as_deref().or(worker.model.as_deref());
         (record.role, record.worker, record.model) =
             (Some(role.name.clone()), Some(worker.name.clone()), model.map(String::from));
-        let (worktree, access) = match role.is_read_only() {
-            true => (self.worktrees.to_read(lane, &run.head).await?, Access::Read),
-            false => (self.worktrees.to_write(lane, &run.head).await?, Access::Write),
-        };
+        let access = if role.is_read_only() { Access::Read } else { Access::Write };
+        let worktree = self.worktree(lane, run, access).await?;
         let assignment = Assignment {
             role: role.clone(),
             form: job.form,

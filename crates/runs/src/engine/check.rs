@@ -95,7 +95,7 @@ impl Engine<'_> {
         let has_commands =
             pipeline.default_stages().into_iter().any(|it| !pipeline.commands(it).is_empty());
         if worker == Access::Write && has_step && has_commands {
-            self.worktrees.prepare(LANE, &run.head).await;
+            self.unless_interrupted(self.worktrees.prepare(LANE, &run.head)).await;
         }
     }
 

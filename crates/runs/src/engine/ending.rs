@@ -21,8 +21,11 @@ impl Engine<'_> {
             );
             return self.remark(run, "", StepState::Failed, &detail).map(|()| Flow::Recheck(gate));
         } else if self.config.hooks.iter().any(|hook| hook.event == HookEvent::Stop) {
-            let folder =
-                self.worktrees.to_write(MAIN_LANE, &run.head).await?.root.join(&run.prefix);
+            let folder = self
+                .worktree(MAIN_LANE, run, crate::sandbox::Access::Write)
+                .await?
+                .root
+                .join(&run.prefix);
             let details = (Object::new().with("cwd", &*folder.to_string_lossy()))
                 .with("stop_hook_active", run.was_continued())
                 .with("last_assistant_message", &run.progress.summary);

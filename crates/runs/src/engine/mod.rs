@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gateway_base::problem::Result;
+use gateway_base::problem::{Cause, Problem, Result};
 use gateway_base::{clock, platform};
 use gateway_config::hooks::HookEvent;
 use gateway_config::orchestration::{Form, Isolation, Orchestration};
@@ -27,6 +27,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Instrument;
 
 use super::branches;
 use super::git::{Checkout, Worktrees};
@@ -145,11 +146,23 @@ impl<'a> Engine<'a> {
             let mut next = run.clone();
             let flow = match (self.interruption(), run.step()) {
                 (Some(flow), _) => flow,
-                (None, Some(step)) => self.take(&mut next, step).await?,
-                (None, None) => self.conclude(&mut next).await?,
+                (None, step) => {
+                    let id = step.map_or("end", |step| &step.id);
+                    let span = tracing::info_span!("step", run = self.id, id);
+                    let outcome = match step {
+                        Some(step) => self.take(&mut next, step).instrument(span).await,
+                        None => self.conclude(&mut next).instrument(span).await,
+                    };
+                    outcome.or_else(|problem| {
+                        next = run.clone();
+                        self.interruption().ok_or(problem)
+                    })?
+                }
             };
             next.advance(flow, self.settings.limits.rounds);
             *run = next;
+            let step = run.step().map(|step| &step.id);
+            tracing::info!(run = self.id, state = %run.state, step, "the run has moved on");
         }
         Ok(())
     }
@@ -267,6 +280,18 @@ impl<'a> Engine<'a> {
             () = sleep_until(self.deadline) => None,
             outcome = work => Some(outcome),
         }
+    }
+
+    /// A checkout can take any time, since it runs the user's filters.
+    async fn worktree(&self, lane: &str, run: &Run, access: Access) -> Result<Checkout> {
+        let making = async {
+            match access {
+                Access::Write => self.worktrees.to_write(lane, &run.head).await,
+                _ => self.worktrees.to_read(lane, &run.head).await,
+            }
+        };
+        let stopped = || Problem::new(Cause::Stopped, "it was stopped during a checkout", "");
+        self.unless_interrupted(making).await.ok_or_else(stopped)?
     }
 
     async fn backend(&self, wanted: Isolation) -> Result<Backend> {

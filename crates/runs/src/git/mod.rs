@@ -5,12 +5,14 @@ mod index;
 mod worktrees;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::{Output, Stdio};
+use std::process::Output;
+use std::time::Duration;
 
 pub use branch::Removal;
-use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::{platform, process};
 pub use index::Watch;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -18,6 +20,8 @@ use tokio::process::Command;
 pub use worktrees::Worktrees;
 
 /// The first with `merge-tree --write-tree`.
+/// A filter such as git-lfs may have much to fetch. A run's own limit can end it sooner.
+const TIMEOUT: Duration = Duration::from_hours(1);
 const OLDEST_VERSION: [u32; 2] = [2, 38];
 /// A worker may have left anything in a worktree, so git runs no program on its say-so.
 /// The rest keep the user's preferences for their own checkout from failing or slowing a run.
@@ -74,7 +78,8 @@ impl Checkout {
         let mut command = Command::new("git");
         command.args(["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir"]);
         command.args(["--git-common-dir", "--git-path", "index"]);
-        let output = spawn(command.current_dir(folder).env("LC_ALL", "C")).await?;
+        command.current_dir(folder).env("LC_ALL", "C");
+        let output = spawn(command).await?;
         let (paths, complaint) = (text(&output.stdout), text(&output.stderr));
         match <[_; 4]>::try_from(paths.lines().map(PathBuf::from).collect::<Vec<_>>()) {
             Ok([root, git_dir, common_dir, index]) => Ok(Self { root, git_dir, common_dir, index }),
@@ -103,7 +108,9 @@ impl Checkout {
     }
 
     async fn bytes(&self, args: &[&str], paths: &[&Path]) -> Result<Vec<u8>> {
-        let output = spawn(self.command(args)?.args(paths)).await?;
+        let mut command = self.command(args)?;
+        command.args(paths);
+        let output = spawn(command).await?;
         if output.status.success() {
             Ok(output.stdout)
         } else {
@@ -112,7 +119,7 @@ impl Checkout {
     }
 
     async fn attempt(&self, args: &[&str]) -> Result<Output> {
-        spawn(&mut self.command(args)?).await
+        spawn(self.command(args)?).await
     }
 
     fn command(&self, args: &[&str]) -> Result<Command> {
@@ -311,7 +318,9 @@ impl Change {
 
 /// The version of git, if it will do.
 pub async fn version() -> Result<String> {
-    let said = text(&spawn(Command::new("git").arg("--version")).await?.stdout);
+    let mut command = Command::new("git");
+    command.arg("--version");
+    let said = text(&spawn(command).await?.stdout);
     let version = said.split(' ').nth(2).unwrap_or_default();
     let numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
     if numbers.lt(OLDEST_VERSION) {
@@ -326,9 +335,15 @@ pub async fn version() -> Result<String> {
     Ok(version.into())
 }
 
-async fn spawn(command: &mut Command) -> Result<Output> {
-    command.stdin(Stdio::null()).output().await.map_err(|error| {
-        Problem::new(Cause::MissingProgram, format!("cannot run git: {error}"), "Install git.")
+async fn spawn(command: Command) -> Result<Output> {
+    process::capture(command, TIMEOUT).await.map_err(|error| {
+        let detail = format!("cannot run git: {error}");
+        match error.kind() {
+            ErrorKind::NotFound => Problem::new(Cause::MissingProgram, detail, "Install git."),
+            _ => {
+                Problem::new(Cause::System, detail, "Check that git and its filters work by hand.")
+            }
+        }
     })
 }
 

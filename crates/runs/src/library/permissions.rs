@@ -4,7 +4,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use gateway_base::shell::syntax;
+use gateway_base::shell_syntax as syntax;
 use gateway_config::hooks::matches_command;
 use gateway_mcp::protocol::names;
 use gateway_relay::hooks::claude_tools::absolute;

@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_base::shell::{self, Output};
+use gateway_base::process::{self, Output};
 use gateway_config::orchestration::{Container, Isolation};
 use gateway_config::search_path;
 use tokio::process::Command;
@@ -143,5 +143,5 @@ async fn succeeds(
 async fn run(program: &Path, args: impl IntoIterator<Item = &str>) -> io::Result<Output> {
     let mut command = Command::new(program);
     command.args(args);
-    shell::output_of(command, COMMAND_TIMEOUT).await
+    process::output_of(command, COMMAND_TIMEOUT).await
 }

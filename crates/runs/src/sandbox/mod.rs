@@ -17,7 +17,7 @@ use std::{env, fs};
 pub use backend::{Backend, CONFINE_COMMAND};
 use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_base::shell::{Group, Output};
+use gateway_base::process::{Output, Process, Reach};
 use gateway_config::orchestration::Orchestration;
 use gateway_config::{Approved, IN_RUN_VARIABLE, Locations, Program, Redactor};
 use gateway_mcp::protocol;
@@ -76,7 +76,7 @@ pub enum Access {
 
 /// A process in a sandbox. Dropping it kills it, except in a container, which needs [`Self::end`].
 pub struct Confined {
-    pub group: Group,
+    pub process: Process,
     backend: Backend,
     label: String,
 }
@@ -141,9 +141,9 @@ impl Sandbox {
     pub async fn shell(&self, script: &str, limit: Duration) -> Result<Output> {
         let shell = if self.backend.is_container() { &["/bin/sh", "-c"] } else { platform::SHELL };
         let words = shell[1..].iter().copied().chain([script]);
-        let mut process = self.spawn(&self.program(shell[0], words), &[])?;
-        let output = process.group.finish(b"", limit).await;
-        process.end().await;
+        let mut confined = self.spawn(&self.program(shell[0], words), &[])?;
+        let output = confined.process.finish(b"", limit).await;
+        confined.end().await;
         let redactor = Redactor::of_inherited(&self.inherit);
         let clean = |text: &str| redactor.redact(&anstream::adapter::strip_str(text).to_string());
         Ok(Output { stdout: clean(&output.stdout), stderr: clean(&output.stderr), ..output })
@@ -156,6 +156,7 @@ impl Sandbox {
             env: Default::default(),
             inherit: Vec::new(),
             cwd: self.folder.clone(),
+            keeps_descendants: false,
         }
     }
 
@@ -212,11 +213,11 @@ impl Sandbox {
             command.env_clear();
         }
         command.envs(program.environment(&path)).current_dir(&self.folder);
-        let group = Group::spawn(command).map_err(|error| {
+        let process = Process::spawn(command, Reach::Descendants).map_err(|error| {
             let detail = format!("cannot run {}: {error}", words[0].display());
             Problem::new(Cause::MissingProgram, detail, "Check that it is built for this system.")
         })?;
-        Ok(Confined { group, backend: self.backend.clone(), label })
+        Ok(Confined { process, backend: self.backend.clone(), label })
     }
 
     fn container(
@@ -264,9 +265,9 @@ impl Sandbox {
 
 impl Confined {
     pub async fn end(mut self) {
-        let has_exited = self.group.child.try_wait().is_ok_and(|status| status.is_some());
-        let _ = self.group.child.start_kill();
-        let _ = self.group.child.wait().await;
+        let has_exited = self.process.child.try_wait().is_ok_and(|status| status.is_some());
+        let _ = self.process.child.start_kill();
+        let _ = self.process.child.wait().await;
         if !has_exited {
             self.backend.stop_containers(&self.label).await;
         }

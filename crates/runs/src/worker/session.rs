@@ -46,7 +46,7 @@ pub struct Session<'a> {
     assignment: &'a Assignment<'a>,
     observer: Observer<'a>,
     worker_gateway: WorkerGateway,
-    process: Confined,
+    confined: Confined,
     stderr: (Arc<Stderr>, AbortOnDropHandle<()>),
     agent: Rc<Agent>,
     updates: mpsc::Receiver<Update>,
@@ -110,8 +110,8 @@ impl<'a> Session<'a> {
         };
         let worker_gateway = WorkerGateway::open(config, assignment.settings, setting)?;
 
-        let mut process = sandbox.spawn(&program, &mounts)?;
-        let child = &mut process.group.child;
+        let mut confined = sandbox.spawn(&program, &mounts)?;
+        let child = &mut confined.process.child;
         let pipes = (child.stdout().take(), child.stdin().take(), child.stderr().take());
         let (Some(stdout), Some(stdin), Some(pipe)) = pipes else { unreachable!("all are piped") };
         let stderr = Arc::new(Stderr::new(assignment.log.clone(), worker.redactor.clone()));
@@ -123,7 +123,7 @@ impl<'a> Session<'a> {
             assignment,
             observer,
             worker_gateway,
-            process,
+            confined,
             stderr,
             agent: agent.into(),
             updates,
@@ -244,8 +244,8 @@ impl<'a> Session<'a> {
             sleep(LAST_OUTPUT).await;
         }
         drop(self.agent);
-        let _ = timeout(GRACE, self.process.group.child.wait()).await;
-        tokio::join!(self.process.end(), self.worker_gateway.close());
+        let _ = timeout(GRACE, self.confined.process.child.wait()).await;
+        tokio::join!(self.confined.end(), self.worker_gateway.close());
     }
 
     /// Waits for the answer to a request, and meanwhile deals with what the agent sends.
@@ -260,7 +260,7 @@ impl<'a> Session<'a> {
                 biased;
                 Some(update) = self.updates.recv() => self.take(update).await?,
                 answer = &mut request => break answer,
-                _ = self.process.group.child.wait() => break timeout(LAST_OUTPUT, request).await.unwrap_or(Err(String::new())),
+                _ = self.confined.process.child.wait() => break timeout(LAST_OUTPUT, request).await.unwrap_or(Err(String::new())),
                 () = sleep(patience) => return Err(Fault::lasting(format!("hung: it said nothing for {}", humantime::format_duration(patience)))),
             }
         };
@@ -268,7 +268,7 @@ impl<'a> Session<'a> {
             Ok(answer) => return Ok(answer),
             Err(error) => self.assignment.worker.redactor.redact(&error),
         };
-        let Ok(Ok(status)) = timeout(LAST_OUTPUT, self.process.group.child.wait()).await else {
+        let Ok(Ok(status)) = timeout(LAST_OUTPUT, self.confined.process.child.wait()).await else {
             return Err(Fault::lasting(format!("failed: {error}")));
         };
         let _ = timeout(LAST_OUTPUT, &mut self.stderr.1).await;

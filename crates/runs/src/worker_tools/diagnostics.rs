@@ -61,7 +61,7 @@ struct Running {
     published: mpsc::Receiver<PublishDiagnosticsParams>,
     /// Whether it is asked for diagnostics, as opposed to sending them.
     is_asked: bool,
-    process: Confined,
+    confined: Confined,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -124,7 +124,7 @@ impl LanguageServers {
 
     pub async fn close(&self) {
         for server in std::mem::take(&mut *self.running.lock().await).into_values().flatten() {
-            server.process.end().await;
+            server.confined.end().await;
         }
     }
 }
@@ -132,8 +132,8 @@ impl LanguageServers {
 impl Running {
     async fn start(sandbox: &Sandbox, known: &'static Known) -> Result<Self, String> {
         let program = sandbox.program(&known.command, known.args.iter().map(String::as_str));
-        let mut process = sandbox.spawn(&program, &[]).map_err(|problem| problem.detail)?;
-        let child = &mut process.group.child;
+        let mut confined = sandbox.spawn(&program, &[]).map_err(|problem| problem.detail)?;
+        let child = &mut confined.process.child;
         let pipes = (child.stdout().take(), child.stdin().take(), child.stderr().take());
         let (Some(stdout), Some(stdin), Some(mut stderr)) = pipes else {
             unreachable!("all are piped")
@@ -174,7 +174,7 @@ impl Running {
             is_asked: greeted.capabilities.diagnostic_provider.is_some(),
             socket,
             published,
-            process,
+            confined,
             _task,
         })
     }

@@ -22,6 +22,8 @@ use crate::upstream::{Event, Link};
 
 /// How long to wait for the gateway that started us, which may have died.
 const FIRST_CLIENT_WAIT: Duration = Duration::from_secs(5);
+/// A cleaner of temporary files may delete the socket, which later gateways would wait for.
+const SOCKET_CHECK_PERIOD: Duration = Duration::from_secs(1);
 /// How long clients get to read their last replies, and then why the server has gone.
 const LAST_WORDS_WAIT: Duration = Duration::from_millis(20);
 
@@ -44,9 +46,15 @@ pub async fn run_helper() -> Result<()> {
         let first = timeout(FIRST_CLIENT_WAIT, listener.accept()).await.ok()?.ok()?;
         clients.spawn(client::serve(hub.clone(), first));
         let mut life = std::pin::pin!(live(&connector, &sharing, started));
+        let mut looks = tokio::time::interval(SOCKET_CHECK_PERIOD);
         loop {
             tokio::select! {
                 biased;
+                _ = looks.tick() => {
+                    if !sharing.socket.exists() && let Ok(new) = bind_again(&sharing.socket) {
+                        listener = new;
+                    }
+                }
                 Ok(streams) = listener.accept() => drop(clients.spawn(client::serve(hub.clone(), streams))),
                 Some(event) = events.recv() => if let Event::Notification(it) = event { hub.announce(&it) },
                 problem = &mut life => return Some(problem),
@@ -113,4 +121,9 @@ async fn claim(socket: &Path) -> std::io::Result<Option<(File, LocalListener)>> 
     }
     let _ = fs::remove_file(socket);
     Ok(Some((lock, LocalListener::bind(socket)?)))
+}
+
+fn bind_again(socket: &Path) -> std::io::Result<LocalListener> {
+    platform::create_private_folder(socket.parent().unwrap_or(socket))?;
+    LocalListener::bind(socket)
 }

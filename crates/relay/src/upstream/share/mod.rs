@@ -63,6 +63,7 @@ struct Orders {
     env: BTreeMap<String, Option<String>>,
     inherit: Vec<String>,
     cwd: PathBuf,
+    keeps_descendants: bool,
     secrets: Vec<(String, bool)>,
 }
 
@@ -95,6 +96,7 @@ impl Sharing {
                 identity,
                 project,
                 config.protocol,
+                program.keeps_descendants,
                 program.extra_inheritance(),
                 decisive_variables(program)
             )
@@ -207,27 +209,22 @@ async fn start_helper(
             .collect(),
         inherit: program.inherit.clone(),
         cwd: program.cwd.clone(),
+        keeps_descendants: program.keeps_descendants,
         secrets: redactor.expose(),
     };
-    let mut helper = platform::Detached::start(|command| command.arg(HELPER_COMMAND)).await?;
+    let mut helper =
+        gateway_base::process::Detached::start(|command| command.arg(HELPER_COMMAND)).await?;
     helper.input.write_all(&serde_json::to_vec(&orders)?).await?;
     Ok(helper.output)
 }
 
 impl Orders {
     fn into_launch(self) -> (Launch, Sharing) {
-        let Self { sharing, command, args, env, inherit, cwd, secrets } = self;
+        let Self { sharing, command, args, env, inherit, cwd, keeps_descendants, secrets } = self;
         let args = args.into_iter().map(Into::into).collect();
         let env = env.into_iter().map(|(name, value)| (name, value.map(Into::into))).collect();
-        let target = Target::Program(Program { command, args, env, inherit, cwd });
+        let target =
+            Target::Program(Program { command, args, env, inherit, cwd, keeps_descendants });
         (Launch { target, redactor: Redactor::from_exposed(secrets) }, sharing)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn releases_have_sockets_of_their_own() {
-        assert_ne!(super::socket_name("1.0.0", "same"), super::socket_name("1.0.1", "same"));
     }
 }

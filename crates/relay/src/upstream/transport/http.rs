@@ -266,34 +266,43 @@ impl Endpoint {
                 return Err(self.web.cut_off());
             }
             sleep(position.retry.unwrap_or(Duration::from_millis(500))).await;
-            response =
-                self.reopen(connection, &position).await.ok_or_else(|| self.web.cut_off())?;
+            let reopened = self.reopen(connection, &position).await.ok();
+            response = reopened.filter(web::is_event_stream).ok_or_else(|| self.web.cut_off())?;
         }
     }
 
-    /// Holds the stream on which a legacy server speaks unasked. It is optional, so any refusal
-    /// is final and no fault.
+    /// Holds the stream on which a legacy server speaks unasked. It is optional, so a refusal is
+    /// final and no fault. An outage is neither.
     async fn listen(self: Arc<Self>, connection: Arc<Connection>) {
-        let (mut position, mut backoff) = (Position::default(), Backoff::default());
+        let mut position = Position::default();
+        let mut backoff = Backoff::default();
         loop {
             backoff.wait().await;
-            let Some(response) = self.reopen(&connection, &position).await else { return };
-            let _ = self.pump(web::events(response), &connection, None, &mut position).await;
-            if backoff.fail() > MAX_REOPENINGS {
-                return;
+            match self.reopen(&connection, &position).await {
+                Ok(response) if web::is_event_stream(&response) => {
+                    let events = web::events(response);
+                    let _ = self.pump(events, &connection, None, &mut position).await;
+                }
+                Ok(response) if is_passing(response.status()) => {}
+                Err(failure) if !is_refusal(failure.problem.cause) => {}
+                Ok(_) | Err(_) => return,
             }
+            backoff.fail();
             sleep(position.retry.unwrap_or_default()).await;
         }
     }
 
-    async fn reopen(&self, connection: &Connection, position: &Position) -> Option<Response> {
+    async fn reopen(
+        &self,
+        connection: &Connection,
+        position: &Position,
+    ) -> Result<Response, Failure> {
         let mut headers = self.session_headers(connection);
         headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
         if let Some(last_id) = &position.last_id {
             headers.insert("last-event-id", last_id.clone());
         }
-        let request = Outbound::without_body(Method::GET, headers);
-        self.web.send(&self.url, &request, None).await.ok().filter(web::is_event_stream)
+        self.web.send(&self.url, &Outbound::without_body(Method::GET, headers), None).await
     }
 
     async fn pump(
@@ -356,4 +365,13 @@ fn mirror_body(message: &Message, mirrored: &mut HeaderMap) {
         let subject = headers::subject(method, params);
         mirrored.extend(subject.map(|subject| (headers::NAME, headers::encode(&subject))));
     }
+}
+
+/// A 409 says that the server has yet to notice that the last stream has gone.
+fn is_passing(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 429)
+}
+
+fn is_refusal(cause: Cause) -> bool {
+    matches!(cause, Cause::Unauthorized | Cause::NeedsLogin)
 }

@@ -1,16 +1,18 @@
 //! A server that is a child process, owned by one task from its spawn until its group is gone.
 
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gateway_base::platform::{self, OrphanGuard};
+use gateway_base::platform;
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::process::{Process, Reach};
 use gateway_config::Program;
 use gateway_mcp::wire::LineReader;
-use process_wrap::tokio::{ChildWrapper, CommandWrap, KillOnDrop};
-use tokio::time::{sleep, timeout};
+use tokio::process::Command;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::Connector;
 use super::stderr::Stderr;
@@ -24,17 +26,20 @@ const LAST_OUTPUT: Duration = Duration::from_millis(100);
 
 pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>> {
     let path = program.locate()?;
-    let mut command = CommandWrap::with_new(&path, |command| {
-        command.args(program.args.iter().map(|arg| arg.expose())).current_dir(&program.cwd);
-        command.env_clear().envs(program.environment(&path));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    });
-    platform::group(command.wrap(KillOnDrop));
-    let mut child = command.spawn().map_err(|error| {
+    let mut command = Command::new(&path);
+    command.args(program.args.iter().map(|arg| arg.expose())).current_dir(&program.cwd);
+    command.env_clear().envs(program.environment(&path));
+    let reach = if program.keeps_descendants { Reach::Group } else { Reach::Descendants };
+    let mut process = Process::spawn(command, reach).map_err(|error| {
         let detail = format!("cannot run {}: {error}", path.display());
+        if platform::is_out_of_descriptors(&error) {
+            let hint = "The gateway has run out of file descriptors. Raise `ulimit -n`.";
+            return Problem::new(Cause::System, detail, hint);
+        }
         let hint = "Check that it is built for this system, and that its interpreter is installed.";
         Problem::new(Cause::MissingProgram, detail, hint)
     })?;
+    let child = &mut process.child;
     let pipes = (child.stdout().take(), child.stdin().take(), child.stderr().take());
     let (Some(stdout), Some(stdin), Some(stderr)) = pipes else { unreachable!("all are piped") };
 
@@ -42,25 +47,24 @@ pub fn spawn(program: &Program, connector: &Connector) -> Result<Arc<Connection>
         platform::output_of(stdout).map_err(|error| Problem::file("read from", &path, error))?;
     let (connection, pumps) = stream::attach(LineReader::noisy(stdout), stdin, connector);
     let pid = *connection.pid.get_or_init(|| child.id().unwrap_or_default());
-    let (_orphan_guard, log) = (OrphanGuard::attach(&*child), connector.stderr.clone());
+    let log = connector.stderr.clone();
     log.remark(&format!("started as process {pid}"));
+    tracing::debug!(pid, program = %path.display(), "started its process");
     let drain = AbortOnDropHandle::new(tokio::spawn(log.clone().drain(stderr)));
-    let process =
-        Process { child, connection: connection.clone(), pumps, drain, log, _orphan_guard };
-    connector.tasks.spawn(process.supervise());
+    let running = Running { process, connection: connection.clone(), pumps, drain, log };
+    connector.tasks.spawn(running.supervise().in_current_span());
     Ok(connection)
 }
 
-struct Process {
-    child: Box<dyn ChildWrapper>,
+struct Running {
+    process: Process,
     connection: Arc<Connection>,
     pumps: Pumps,
     drain: AbortOnDropHandle<()>,
     log: Arc<Stderr>,
-    _orphan_guard: OrphanGuard,
 }
 
-impl Process {
+impl Running {
     async fn supervise(mut self) {
         let closing = self.connection.closing.clone();
         let reason = closing.run_until_cancelled(self.ending()).await;
@@ -69,47 +73,39 @@ impl Process {
         // Closing stdin is the only request that reaches a server inside a container.
         tokio::task::yield_now().await;
         drop(self.pumps.writer);
-        let _ = timeout(GRACE, self.child.wait()).await;
-        platform::terminate(&*self.child);
-        let emptied = async {
-            let _ = self.child.wait().await;
-            while platform::has_members(&*self.child) {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = timeout(GRACE, emptied).await;
-        let _ = self.child.start_kill();
-        let _ = timeout(GRACE, self.child.wait()).await;
+        self.process.stop(GRACE).await;
+        tracing::debug!("its process has gone");
     }
 
-    /// Waits for the server to end by itself, by exiting or by closing its output.
+    /// Waits for the server to end by itself, by exiting or by closing one of its streams.
     async fn ending(&mut self) -> Problem {
-        let status = tokio::select! {
-            status = self.child.wait() => {
-                self.pumps.hurry.cancel();
-                let _ = timeout(LAST_OUTPUT, &mut self.pumps.reader).await;
-                status.ok()
-            }
-            _ = &mut self.pumps.reader => {
-                timeout(GRACE, self.child.wait()).await.ok().and_then(Result::ok)
-            }
+        let child = &mut self.process.child;
+        let exit = async {
+            let closed = tokio::select! {
+                status = child.wait() => return status.map_err(|_| "it has gone"),
+                () = self.pumps.output_closed.cancelled() => "it closed its output",
+                _ = &mut self.pumps.writer => "it closed its input",
+            };
+            timeout(GRACE, child.wait()).await.ok().and_then(Result::ok).ok_or(closed)
         };
+        let ending = exit.await.map_or_else(String::from, describe);
+        self.pumps.hurry.cancel();
+        let _ = timeout(LAST_OUTPUT, self.pumps.output_closed.cancelled()).await;
         let _ = timeout(LAST_OUTPUT, &mut self.drain).await;
-        self.log.remark(&describe(status));
+        self.log.remark(&ending);
         let last_words = self.log.quote();
         let hint = if last_words.is_empty() {
             "It wrote nothing to stderr. Run its command by hand, and check that it is a stdio server."
         } else {
             "Fix what its output reports."
         };
-        Problem::new(Cause::Crashed, format!("{}{last_words}", describe(status)), hint)
+        Problem::new(Cause::Crashed, format!("{ending}{last_words}"), hint)
     }
 }
 
-fn describe(status: Option<ExitStatus>) -> String {
-    match (status, status.and_then(|status| status.code())) {
-        (_, Some(code)) => format!("it exited with status {code}"),
-        (Some(status), None) => format!("it was killed by {}", status.to_string().replace(':', "")),
-        (None, None) => "it closed its output".into(),
+fn describe(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("it exited with status {code}"),
+        None => format!("it was killed by {}", status.to_string().replace(':', "")),
     }
 }

@@ -16,8 +16,10 @@ use crate::upstream::share;
 
 /// The tasks that move a connection's bytes. Dropping one closes its stream.
 pub struct Pumps {
-    /// Ends when the server's output does.
-    pub reader: AbortOnDropHandle<()>,
+    _reader: AbortOnDropHandle<()>,
+    /// Fires when all of the server's output has been read.
+    pub output_closed: CancellationToken,
+    /// Ends when the server takes no more input.
     pub writer: AbortOnDropHandle<()>,
     /// Tells the reader that little is left, and to take it however far behind the host is.
     pub hurry: CancellationToken,
@@ -36,11 +38,16 @@ pub fn attach(
     let ((outbox, queue), is_shared) = (Outbox::new(Arc::default()), connector.is_shared());
     let connection = connector.connection(Stream { outbox, is_shared });
     let hurry = CancellationToken::new();
+    let output_closed = CancellationToken::new();
     let reader = tokio::spawn({
+        let closing = output_closed.clone().drop_guard();
         let (connection, hurry) = (connection.clone(), hurry.clone());
         let host_backlog = connector.host_backlog.clone();
         async move {
+            let _closing = closing;
             while let Some(incoming) = lines.next().await {
+                // One read can hold thousands of lines, which must not keep other servers waiting.
+                tokio::task::coop::consume_budget().await;
                 match &incoming {
                     Ok(Message::Notification(it))
                         if is_shared && share::take_notice(&connection, it) => {}
@@ -52,10 +59,9 @@ pub fn attach(
             }
         }
     });
-    // A failed write means that the server has gone, which the reader will report.
     let writer = tokio::spawn(async move { drop(write_lines(queue, output).await) });
     let [reader, writer] = [reader, writer].map(AbortOnDropHandle::new);
-    (connection, Pumps { reader, writer, hurry })
+    (connection, Pumps { _reader: reader, output_closed, writer, hurry })
 }
 
 /// For a server whose process is not ours to stop.
@@ -64,12 +70,13 @@ pub fn attach_until_closed(
     output: impl AsyncWrite + Send + Unpin + 'static,
     connector: &Connector,
 ) -> Arc<Connection> {
-    let (connection, mut pumps) = attach(lines, output, connector);
+    let (connection, pumps) = attach(lines, output, connector);
     connector.tasks.spawn({
         let connection = connection.clone();
         async move {
             connection.close(
-                match connection.closing.run_until_cancelled(&mut pumps.reader).await {
+                match connection.closing.run_until_cancelled(pumps.output_closed.cancelled()).await
+                {
                     Some(_) => Problem::new(
                         Cause::Crashed,
                         "the process that ran it has ended",

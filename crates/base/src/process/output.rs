@@ -1,19 +1,17 @@
 //! Running a program or one of the user's shell commands, with bounds on its time and its output.
 
-pub mod syntax;
-
 use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use process_wrap::tokio::{ChildWrapper, CommandWrap};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::platform::{self, OrphanGuard};
+use super::{Process, Reach};
+use crate::platform;
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 /// How long to read on after it exits. Something that it started may keep the pipes open.
@@ -28,15 +26,8 @@ pub struct Output {
     pub stderr: String,
 }
 
-/// A process with all that it starts. Dropping it kills them, and so does this process's death.
-pub struct Group {
-    pub child: Box<dyn ChildWrapper>,
-    is_released: bool,
-    _orphan_guard: OrphanGuard,
-}
-
 /// What a command leaves running is left alone. An error completes the sentence "The command …".
-pub async fn run(
+pub async fn run_script(
     script: &str,
     folder: &Path,
     env: &[(&str, &OsStr)],
@@ -45,36 +36,49 @@ pub async fn run(
 ) -> Result<Output, String> {
     let mut command = platform::shell(script);
     command.current_dir(folder).envs(env.iter().copied());
-    run_command(command, input, limit).await
+    run(command, input, limit).await
 }
 
-/// As [`run`], for any program.
-pub async fn run_command(
-    command: Command,
-    input: &[u8],
-    limit: Duration,
-) -> Result<Output, String> {
-    let mut group = Group::spawn(command).map_err(|error| format!("could not be run: {error}"))?;
-    let output = group.finish(input, limit).await;
-    group.is_released = output.exceeded.is_none();
-    if group.is_released { Ok(output) } else { Err(output.describe_failure()) }
+/// As [`run_script`], for any program.
+pub async fn run(command: Command, input: &[u8], limit: Duration) -> Result<Output, String> {
+    let mut process = Process::spawn(command, Reach::Descendants)
+        .map_err(|error| format!("could not be run: {error}"))?;
+    let output = process.finish(input, limit).await;
+    if output.exceeded.is_some() {
+        return Err(output.describe_failure());
+    }
+    process.release();
+    Ok(output)
 }
 
 /// Runs a program with no input, and ends whatever it leaves running.
 pub async fn output_of(command: Command, limit: Duration) -> io::Result<Output> {
-    Ok(Group::spawn(command)?.finish(b"", limit).await)
+    Ok(Process::spawn(command, Reach::Descendants)?.finish(b"", limit).await)
 }
 
-impl Group {
-    /// All three of its streams are piped.
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut command = CommandWrap::from(command);
-        platform::group(&mut command);
-        let child = command.spawn()?;
-        Ok(Self { _orphan_guard: OrphanGuard::attach(&*child), child, is_released: false })
-    }
+/// All the bytes that a trusted tool prints. At the limit, or when this is dropped, it is asked
+/// to end.
+pub async fn capture(mut command: Command, limit: Duration) -> io::Result<std::process::Output> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut process = Process::spawn_as_set(command, Reach::Request)?;
+    let mut out = process.child.stdout().take().expect("it is piped");
+    let mut err = process.child.stderr().take().expect("it is piped");
+    let running = async {
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
+        tokio::try_join!(out.read_to_end(&mut stdout), err.read_to_end(&mut stderr))?;
+        let status = process.child.inner_mut().wait().await?;
+        io::Result::Ok(std::process::Output { status, stdout, stderr })
+    };
+    let Ok(output) = timeout(limit, running).await else {
+        let reason = format!("it did not finish within {}", humantime::format_duration(limit));
+        return Err(io::Error::new(io::ErrorKind::TimedOut, reason));
+    };
+    process.release();
+    output
+}
 
+impl Process {
     /// Feeds it, and collects its output until it exits or the time is up.
     pub async fn finish(&mut self, input: &[u8], limit: Duration) -> Output {
         let child = &mut self.child;
@@ -133,14 +137,6 @@ impl Output {
         match self.stderr.trim().lines().next_back().filter(|_| self.exceeded.is_none()) {
             Some(last_line) => format!("{}: {last_line:.300}", self.describe_ending()),
             None => self.describe_ending(),
-        }
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if !self.is_released {
-            let _ = self.child.start_kill();
         }
     }
 }

@@ -10,7 +10,8 @@ use std::process::Stdio;
 
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
-use super::os::{own_program, spawn_apart};
+use super::descendants;
+use crate::platform::{self, own_program};
 
 /// The hidden command of the go-between.
 pub const DETACH_COMMAND: &str = "detach";
@@ -31,7 +32,7 @@ impl Detached {
         if needs_go_between {
             command.args([DETACH_COMMAND, "--"]);
         }
-        configure(command.stderr(Stdio::null()));
+        configure(command.stderr(Stdio::null()).env_remove(descendants::VARIABLE));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let input = child.stdin.take().expect("it is piped");
         let output = child.stdout.take().expect("it is piped");
@@ -44,7 +45,16 @@ impl Detached {
 
 /// The go-between's whole work. The process inherits its pipes, folder and variables.
 pub fn run_go_between(args: &[OsString]) -> io::Result<()> {
-    let mut command = std::process::Command::new(own_program());
-    command.args(args);
-    spawn_apart(command)
+    let mut outcome = Ok(());
+    for detach in platform::ways_to_detach() {
+        let mut command = process_wrap::std::CommandWrap::with_new(own_program(), |command| {
+            command.args(args);
+        });
+        detach(&mut command);
+        outcome = command.spawn().map(drop);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
 }

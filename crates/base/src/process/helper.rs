@@ -6,11 +6,14 @@ use std::process::Stdio;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+
+use super::{Process, Reach};
+use crate::platform;
 
 /// Dropping it kills the process.
 pub struct Helper {
-    _child: Child,
+    _process: Process,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
     /// Kept here so that a `receive` that is cancelled loses nothing.
@@ -19,11 +22,12 @@ pub struct Helper {
 
 impl Helper {
     pub fn start(configure: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<Self> {
-        let mut command = Command::new(super::own_program());
-        configure(&mut command).kill_on_drop(true);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("they are piped");
-        Ok(Self { _child: child, input, output: BufReader::new(output), line: Vec::new() })
+        let mut command = Command::new(platform::own_program());
+        configure(&mut command).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = Process::spawn_as_set(command, Reach::Group)?;
+        let input = process.child.stdin().take().expect("it is piped");
+        let output = BufReader::new(process.child.stdout().take().expect("it is piped"));
+        Ok(Self { _process: process, input, output, line: Vec::new() })
     }
 
     /// Writes one line of JSON.
