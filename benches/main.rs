@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -- [NAME [ARGUMENT…]] [--docs]`. With no name, all run that need no data. `--docs`
 //! writes each table into the docs, and `GATEWAY` may name another binary to measure.
+#![expect(clippy::disallowed_methods, clippy::print_stderr, reason = "this is not the product")]
 #![expect(clippy::print_stdout, reason = "the tables are the product")]
 
 mod agent;

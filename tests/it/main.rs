@@ -1,4 +1,5 @@
 //! Behaviour, tested through the real binary and real processes.
+#![expect(clippy::disallowed_methods, clippy::print_stderr, reason = "this is not the product")]
 #![cfg(unix)]
 
 mod support;
@@ -34,6 +35,7 @@ mod runs;
 mod search_model;
 mod sharing;
 mod soak;
+mod stalls;
 mod stored;
 mod supervision;
 mod transactions;

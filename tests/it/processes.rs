@@ -26,6 +26,7 @@ fn a_server_gets_the_baseline_and_what_it_declares_but_no_other_secret() {
         "DECLARED",
         "FROM_FILE",
         "GATEWAY_DEPTH",
+        "GATEWAY_PROCESS",
         "HOME",
         "NODE_EXTRA_CA_CERTS",
         "PATH",
@@ -111,6 +112,62 @@ fn descendants_end_with_the_gateway() {
             });
         }
     });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_daemon_ends_with_its_server_unless_it_is_to_be_kept() {
+    for (is_kept, is_killed) in [(false, false), (false, true), (true, false)] {
+        let (sandbox, mock) = Sandbox::with_entry(json!({}), json!({"keepDescendants": is_kept}));
+        let mut host = sandbox.host();
+        report(&host.call("mock__echo", steps(json!([{"spawnDaemon": 600}]))));
+        let daemon = mock.entries("sleeper")[0]["sleeper"].as_u64().unwrap();
+        if is_killed {
+            host.process().kill().unwrap();
+        }
+        host.close();
+        if is_kept {
+            assert!(is_alive(daemon));
+            signal(daemon, "KILL");
+        }
+        until("the daemon's end", || !is_alive(daemon));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_server_leads_a_session_that_no_terminal_can_stop() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    let mut host = sandbox.host();
+    let pid = pid_of(&host.call("mock__echo", json!({}))).to_string();
+    let session = std::process::Command::new("ps").args(["-o", "sid=", "-p", &pid]).output();
+    assert_eq!(String::from_utf8_lossy(&session.unwrap().stdout).trim(), pid);
+}
+
+#[test]
+fn a_crash_in_the_middle_of_a_reply_is_reported_as_a_crash() {
+    let (sandbox, _mock) = Sandbox::with_mock(json!({}));
+    let half = r#"{"jsonrpc":"2.0","id":$ID,"result":{"content":[{"ty"#;
+    let dies = steps(json!([{"stderr": "out of memory"}, {"exitAfter": [half, 134]}]));
+    let response = sandbox.host().call("mock__echo", dies);
+    assert_contains!(failure(&response), "status 134", "out of memory");
+}
+
+#[test]
+fn a_server_that_closes_its_input_and_lives_on_is_replaced() {
+    let (sandbox, mock) = Sandbox::with_mock(json!({}));
+    // The shell passes on each line up to the first call, and then lets go of the input.
+    let script = r#"exec 3<&0 <&-
+        { while read -r line; do echo "$line"; case $line in *tools/call*) break; esac; done <&3
+          exec 3<&-; touch closed; sleep 600; } | { exec 3<&-; "$0" "$1"; } &
+        exec 3<&-; wait"#;
+    let args = json!(["-c", script, Mock::program(), mock.script]);
+    sandbox.servers(json!({"mock": {"command": "bash", "args": args}}));
+    let mut host = sandbox.host();
+    let first = pid_of(&host.call("mock__echo", json!({})));
+    until("the closing", || sandbox.path("project/closed").exists());
+    assert_contains!(failure(&host.call("mock__echo", json!({}))), "closed its input");
+    assert_ne!(pid_of(&host.call("mock__echo", json!({}))), first);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! `mock-server SCRIPT` serves on stdio, or on HTTP if the [`script::Script`] in that file says
 //! so, or plays a coding agent. It shares no code with the gateway.
+#![expect(clippy::disallowed_methods, clippy::print_stderr, reason = "this is not the product")]
 
 mod agent;
 mod http;

@@ -37,6 +37,11 @@ enum Step {
     Exit(i32),
     /// Starts `sleep`, which keeps the mock's pipes open, and records its id.
     SpawnSleeper(u32),
+    /// The same, but in a session of its own and as nobody's child.
+    #[cfg(unix)]
+    SpawnDaemon(u32),
+    /// Writes this to stdout with no line break, and exits with the status.
+    ExitAfter(String, i32),
     ForgetSession(bool),
     /// Answers the next HTTP requests with these statuses.
     FailRequests(Vec<u16>),
@@ -111,6 +116,22 @@ pub async fn run(
                 let sleeper =
                     tokio::process::Command::new("sleep").arg(seconds.to_string()).spawn();
                 server.record(&json!({"sleeper": sleeper.unwrap().id()}).to_string());
+            }
+            #[cfg(unix)]
+            Step::SpawnDaemon(seconds) => {
+                let mut command = process_wrap::std::CommandWrap::with_new("sh", |command| {
+                    let script = format!("sleep {seconds} >/dev/null 2>&1 & echo $!");
+                    command.args(["-c", &script]).stdout(std::process::Stdio::piped());
+                });
+                let shell = command.wrap(process_wrap::std::ProcessSession).spawn().unwrap();
+                let printed = shell.wait_with_output().unwrap().stdout;
+                let pid: Value = serde_json::from_slice(&printed).unwrap();
+                server.record(&json!({"sleeper": pid}).to_string());
+            }
+            Step::ExitAfter(text, status) => {
+                let text = text.replace("$ID", &id.to_string());
+                std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).unwrap();
+                std::process::exit(*status);
             }
             Step::ForgetSession(forget) => state().session += u32::from(*forget),
             Step::FailRequests(statuses) => state().statuses.clone_from(statuses),

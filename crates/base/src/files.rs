@@ -136,12 +136,18 @@ pub fn write_disposable(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(&tempfile::Builder::new(), path, bytes, |_| Ok(()))
 }
 
+/// An empty file of our own that nobody reads while it is written: a lock, a log or a part.
+#[expect(clippy::disallowed_methods, reason = "this is the one place")]
+pub fn create(path: &Path) -> io::Result<fs::File> {
+    create_parent(path)?;
+    fs::File::create(path)
+}
+
 /// Waits for the lock that guards changes to `path` among processes. Dropping it unlocks.
 pub fn lock(path: &Path) -> Result<fs::File> {
     let path = path.with_added_extension("lock");
     let lock = || {
-        create_parent(&path)?;
-        let file = fs::File::create(&path)?;
+        let file = create(&path)?;
         file.lock().map(|()| file)
     };
     lock().map_err(|error| Problem::file("lock", &path, error))

@@ -264,7 +264,7 @@ impl Runs {
     async fn launch(&self, run: &Run) -> Result<()> {
         let _ = fs::remove_file(self.store.cancel_file(&run.id));
         let log = self.store.folder_of(&run.id).join("engine.log");
-        let stderr = fs::File::create(&log).map_err(|error| Problem::file("write", &log, error))?;
+        let stderr = files::create(&log).map_err(|error| Problem::file("write", &log, error))?;
         let starting = gateway_base::process::Detached::start(|command| {
             command.args([HELPER_COMMAND, &run.id]).current_dir(&run.started_in).stderr(stderr);
             command.env_remove("GATEWAY_CONFIG");

@@ -129,7 +129,7 @@ impl Journal {
         let part = path.with_added_extension("part");
         let write = || {
             platform::create_private_folder(&self.folder)?;
-            let mut file = fs::File::create(&part)?;
+            let mut file = files::create(&part)?;
             file.write_all(&serde_json::to_vec(record)?)?;
             file.sync_all()?;
             fs::rename(&part, &path)

@@ -7,7 +7,7 @@ mod journal;
 mod step;
 
 use std::collections::HashMap;
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -181,8 +181,7 @@ pub fn pause() -> MutexGuard<'static, bool> {
 fn lock(state: &Path) -> Result<File> {
     let path = state.join("transaction.lock");
     let failure = |error| Problem::io("lock", &path, &error);
-    fs::create_dir_all(state).map_err(failure)?;
-    let file = File::create(&path).map_err(failure)?;
+    let file = files::create(&path).map_err(failure)?;
     let began = Instant::now();
     loop {
         match file.try_lock() {

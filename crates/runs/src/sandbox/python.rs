@@ -1,6 +1,7 @@
 //! Python's editable installs, which no variable can redirect: only the interpreter knows of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -36,11 +37,8 @@ impl Startup {
             "added": Vec::from_iter(changes.iter().filter(|change| change.is_new).map(in_copy)),
             "doubts": text(&self.doubts_file()),
         });
-        fs::create_dir_all(&self.0)?;
-        fs::write(
-            self.0.join("sitecustomize.py"),
-            format!("{STARTUP_MODULE}\nstart(CopyFinder(**{settings}))\n"),
-        )?;
+        let mut module = gateway_base::files::create(&self.0.join("sitecustomize.py"))?;
+        write!(module, "{STARTUP_MODULE}\nstart(CopyFinder(**{settings}))\n")?;
 
         let folders = variables.get("PYTHONPATH").into_iter().flat_map(env::split_paths);
         let joined = env::join_paths(folders.chain([self.0.clone()])).map_err(io::Error::other)?;

@@ -112,7 +112,7 @@ async fn live(
 /// Becomes the server's one helper, unless another already is. The lock is held until the server
 /// has gone, so a helper that is still stopping one is waited for.
 async fn claim(socket: &Path) -> std::io::Result<Option<(File, LocalListener)>> {
-    let lock = File::create(socket.with_extension("lock"))?;
+    let lock = gateway_base::files::create(&socket.with_extension("lock"))?;
     while lock.try_lock().is_err() {
         if socket.exists() {
             return Ok(None);
