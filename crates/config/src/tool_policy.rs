@@ -106,3 +106,31 @@ impl ToolPolicy {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn policy(entry: Value) -> ToolPolicy {
+        ToolPolicy::new("db", &serde_json::from_value(entry).unwrap())
+    }
+
+    #[test]
+    fn a_denial_wins_and_an_empty_list_allows_nothing() {
+        let both = policy(json!({"allowTools": ["list_*"], "denyTools": ["*_keys"]}));
+        let allowed = ["list_tables", "list_keys", "drop"].map(|tool| both.allows(tool));
+        assert_eq!(allowed, [true, false, false]);
+        assert!(!policy(json!({"allowTools": []})).allows("drop"));
+    }
+
+    #[test]
+    fn a_tool_is_denied_by_any_name_that_people_see() {
+        let listed = names::listed("db", "drop.table");
+        for name in ["drop.table", "db__drop.table", " drop* ", &listed] {
+            let policy = policy(json!({"denyTools": [name]}));
+            assert!(!policy.allows("drop.table") && policy.allows("query"), "{name}");
+        }
+    }
+}

@@ -72,3 +72,47 @@ pub fn overlay_fields(lower: &mut Map<String, Value>, upper: Map<String, Value>)
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn merged(layers: [Value; 2]) -> Value {
+        let mut whole = Layered::default();
+        for layer in layers {
+            let fields = layer.as_object().unwrap().clone();
+            let written = Written { place: "file:1:1".into(), fields, mistake: None };
+            whole.overlay(Layered { written, ..Layered::default() });
+        }
+        whole.written.fields.into()
+    }
+
+    #[test]
+    fn an_adjustment_merges_objects_adds_denials_and_replaces_the_rest() {
+        let lower =
+            json!({"command": "a", "args": [1], "env": {"A": 1, "B": 1}, "denyTools": ["x"]});
+        let upper = json!({"args": [2], "env": {"B": 2}, "denyTools": ["y"]});
+        assert_eq!(
+            merged([lower, upper]),
+            json!({"command": "a", "args": [2], "env": {"A": 1, "B": 2}, "denyTools": ["x", "y"]})
+        );
+    }
+
+    #[test]
+    fn no_adjustment_takes_a_denial_away() {
+        for nothing in [Value::Null, json!([])] {
+            let lower = json!({"command": "a", "denyTools": ["x"]});
+            assert_eq!(merged([lower.clone(), json!({"denyTools": nothing})]), lower);
+        }
+    }
+
+    #[test]
+    fn another_program_gets_none_of_the_secrets_below_it() {
+        let lower = json!({"command": "a", "env": {"KEY": "secret"}});
+        for upper in [json!({"command": "b"}), json!({"url": "b"}), json!({"registry": "b"})] {
+            assert_eq!(merged([lower.clone(), upper.clone()]), upper);
+        }
+    }
+}

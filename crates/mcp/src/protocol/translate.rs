@@ -188,3 +188,50 @@ pub fn legacy_question(mut params: Object) -> Object {
     }
     params
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::protocol::Generation;
+
+    fn crossing(result: Value, method: &str, server: Version, host: Version) -> Value {
+        let translated = reply(Ok(result.into()), method, server, host);
+        translated.unwrap().decode().unwrap()
+    }
+
+    #[test]
+    fn between_equals_not_a_byte_changes() {
+        let raw = r#"{ "content":[], "n":1.0e400, "resultType":"complete" }"#;
+        for version in [Generation::Legacy.latest(), Generation::Modern.latest()] {
+            let result = Json::parse(raw.into()).unwrap();
+            assert_eq!(reply(Ok(result), "tools/call", version, version).unwrap().raw(), raw);
+        }
+    }
+
+    #[test]
+    fn a_legacy_list_promises_a_modern_host_nothing_and_loses_that_on_the_way_back() {
+        let legacy = Generation::Legacy.latest();
+        let modern = Generation::Modern.latest();
+        let listed = crossing(json!({"tools": []}), "tools/list", legacy, modern);
+        let expected =
+            json!({"tools": [], "resultType": "complete", "ttlMs": 0, "cacheScope": "private"});
+        assert_eq!(listed, expected);
+        assert_eq!(crossing(listed, "tools/list", modern, legacy), json!({"tools": []}));
+    }
+
+    #[test]
+    fn structured_content_that_is_no_object_reaches_a_legacy_host_as_text() {
+        let result = json!({"content": [], "structuredContent": [1, 2]});
+        assert_eq!(
+            crossing(
+                result,
+                "tools/call",
+                Generation::Modern.latest(),
+                Generation::Legacy.latest()
+            ),
+            json!({"content": [{"type": "text", "text": "[1,2]"}]})
+        );
+    }
+}

@@ -244,3 +244,81 @@ fn count_within(count: &mut u32, limit: u32) -> bool {
     *count += 1;
     *count <= limit
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::checks::Pipeline;
+
+    /// A run that is at its second step, a check that may send the work back `retries` times.
+    fn at_check(id: &str, retries: u32) -> Run {
+        let revision = json!({"commit": "c", "tree": "t"});
+        let steps = json!([
+            {"id": "work", "kind": "agent"},
+            {"id": id, "kind": "check", "back": "work", "retries": retries},
+        ]);
+        let run = json!({
+            "id": "1", "startedAt": 0, "request": {}, "workflowName": "w", "role": "coder",
+            "workflow": {"steps": steps}, "pipeline": Pipeline::default(), "isolation": "none",
+            "checkout": {"root": "", "gitDir": "", "commonDir": "", "index": ""},
+            "prefix": "", "startedIn": "", "base": revision, "against": revision, "head": revision,
+            "branches": {}, "state": "running", "reason": "", "progress": {"cursor": 1},
+        });
+        serde_json::from_value(run).unwrap()
+    }
+
+    fn fail_on(run: &mut Run, tree: &str) {
+        run.head.tree = tree.into();
+        run.progress.cursor = 1;
+        run.advance(Flow::Back { reason: "it fails".into(), details: "why".into() }, 25);
+    }
+
+    #[test]
+    fn a_failure_goes_back_with_its_details_until_the_retries_are_spent() {
+        let mut run = at_check("checks", 2);
+        for tree in ["a", "b"] {
+            fail_on(&mut run, tree);
+            assert_eq!((run.state, run.progress.cursor), (State::Running, 0));
+            assert_eq!(run.progress.feedback, ["it fails\nwhy"]);
+        }
+        fail_on(&mut run, "c");
+        assert_eq!((run.state, &*run.reason), (State::Failed, "it fails, after 3 tries"));
+    }
+
+    #[test]
+    fn trees_that_have_failed_before_are_no_progress() {
+        let mut run = at_check("checks", 100);
+        for tree in ["a", "b", "a", "b"] {
+            fail_on(&mut run, tree);
+            assert_eq!(run.state, State::Running);
+        }
+        fail_on(&mut run, "a");
+        assert_eq!(run.reason, "no progress in 3 rounds: it fails");
+    }
+
+    #[test]
+    fn a_step_shares_no_count_with_the_engine_whatever_it_is_called() {
+        for id in ["recheck", "replan", "continue"] {
+            let mut run = at_check(id, 1);
+            run.advance(Flow::Recheck(1), 25);
+            run.advance(Flow::Continue("more".into()), 25);
+            fail_on(&mut run, "a");
+            assert_eq!(run.state, State::Running, "{id}");
+        }
+    }
+
+    #[test]
+    fn a_workers_fault_is_tried_again_once_for_each_visit_that_ends_well() {
+        let mut run = at_check("checks", 1);
+        for flow in [Flow::Retry("crashed".into()), Flow::Next] {
+            run.advance(flow, 25);
+        }
+        run.progress.cursor = 1;
+        run.advance(Flow::Retry("crashed".into()), 25);
+        assert_eq!((run.state, run.progress.cursor), (State::Running, 1));
+        run.advance(Flow::Retry("crashed".into()), 25);
+        assert_eq!((run.state, &*run.reason), (State::Failed, "crashed"));
+    }
+}

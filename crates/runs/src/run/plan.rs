@@ -294,3 +294,55 @@ fn write_list(out: &mut impl Write, title: &str, items: &[String]) -> fmt::Resul
     }
     items.iter().try_for_each(|item| writeln!(out, "- {item}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each slice is its id, its one file, and the ids that it depends on.
+    fn plan(slices: &[(&str, &str, &[&str])]) -> Plan {
+        let slice = |(id, file, depends_on): &(&str, &str, &[&str])| {
+            json!({
+                "id": id, "objective": "Write it", "files": [file], "dependsOn": depends_on,
+                "steps": ["Write"], "verification": ["true"],
+            })
+        };
+        let slices = Vec::from_iter(slices.iter().map(slice));
+        serde_json::from_value(json!({"track": "feature", "objective": "All", "slices": slices}))
+            .unwrap()
+    }
+
+    #[test]
+    fn what_is_no_plan_is_named() {
+        for (slices, mistake) in [
+            (plan(&[("a", "a", &[]), ("a", "b", &[])]), "must be unique"),
+            (plan(&[("../a", "a", &[])]), "only letters"),
+            (plan(&[("a", "a", &["b"])]), "which is no slice"),
+            (plan(&[("a", "a", &["b"]), ("b", "b", &["a"])]), "in a circle"),
+        ] {
+            assert!(slices.validate().unwrap_err().contains(mistake), "{mistake}");
+        }
+    }
+
+    #[test]
+    fn a_wave_has_only_slices_whose_dependencies_are_finished() {
+        let plan = plan(&[("a", "a", &[]), ("b", "b", &["a"]), ("c", "c", &[])]);
+        let wave = |finished: &[&str]| {
+            let finished = Vec::from_iter(finished.iter().map(|&id| id.to_owned()));
+            Vec::from_iter(plan.next_wave(&finished).iter().map(|slice| slice.id.clone()))
+        };
+        assert_eq!(wave(&[]), ["a", "c"]);
+        assert_eq!(wave(&["a", "c"]), ["b"]);
+    }
+
+    #[test]
+    fn a_gap_closes_the_gate_unless_it_has_a_default() {
+        let mut plan = plan(&[("a", "a", &[])]);
+        plan.gaps.push(Gap { question: "Which unit?".into(), default: "Cents".into() });
+        assert_eq!(plan.blockers(), [""; 0]);
+        plan.gaps[0].default.clear();
+        assert_eq!(plan.blockers().len(), 1);
+    }
+}
