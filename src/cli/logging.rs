@@ -25,6 +25,7 @@ struct Writer;
 
 pub fn start(level: LevelFilter) {
     let format = tracing_subscriber::fmt::layer().with_writer(|| Writer).with_target(false);
+    // Only the gateway's own events are logged: libraries would log URLs and tokens.
     let own = Targets::new().with_target("gateway", level);
     tracing_subscriber::registry().with(format.without_time()).with(own).init();
 }

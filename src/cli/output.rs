@@ -286,7 +286,6 @@ impl Drop for Progress {
     }
 }
 
-/// Only the gateway's own events are logged: libraries would log URLs and tokens.
 #[cfg(test)]
 mod tests {
     #[test]
