@@ -134,9 +134,7 @@ fn a_time_out_in_quotes_is_kept() {
 
 #[test]
 fn what_is_exported_to_each_host_is_recognised_and_can_be_imported_back() {
-    let hosts = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/exports")).unwrap();
-    for host in hosts.map(|file| file.unwrap().path()) {
-        let host = host.file_stem().unwrap().to_str().unwrap();
+    for &host in gateway_hosts::HOSTS.keys() {
         let sandbox = Sandbox::new();
         let servers = json!({
             "local": {"command": "sh", "args": ["a b", "é\"\\"], "env": {"MODE": "x"}},

@@ -243,6 +243,8 @@ impl Session {
                 if let Some(request) = id.and_then(|id| self.in_flight.locked().remove(id)) {
                     tracing::debug!(parent: &self.span, id = id.map(Json::raw), "cancelled");
                     request.abort();
+                    // Its slot is about to be free, and so worth waiting for.
+                    self.is_saturated.store(false, Relaxed);
                 }
             }
             "notifications/initialized" | "notifications/progress" => {}
