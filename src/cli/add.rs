@@ -1,17 +1,11 @@
 //! `gateway add`
 
-use std::path::{Path, PathBuf};
-
-use gateway_base::file_edit::{self, Syntax};
-use gateway_base::problem::{Cause, Problem, Result, suggestion};
-use gateway_config::data::SERVERS;
-use gateway_config::{Config, ConfigEditor, Locations};
-use gateway_hosts::HostFile;
-use gateway_hosts::import::Plan;
-use serde_json::{Map, Value, json};
+use gateway_api::add::{Added, Request, Source};
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::Locations;
 
 use super::output::{self, BOLD, DIM, GOOD, HINT, paint};
-use super::{Context, Edited, Exit, LayerChoice};
+use super::{Context, Exit, LayerChoice};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -44,244 +38,80 @@ pub struct Args {
     level: LayerChoice,
 }
 
-type Entry = Map<String, Value>;
-
-struct Added {
-    file: PathBuf,
-    entries: Map<String, Value>,
-    /// A server's name, and what became of the entry that it replaced.
-    notes: Vec<(String, String)>,
-}
-
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.words.is_empty() && args.command.is_empty() {
         list_registry(context);
         return Ok(Exit::Success);
     }
-    // Before the lock is taken, since this may wait for stdin.
-    let entries = with_options(args, entries(args, &context.overrides.locations()?)?)?;
-    let edited = context.edit_config(|config, editor| add(args, entries, config, editor))?;
-    let Edited { before: config, after: saved, outcome: Added { file, entries: added, notes } } =
-        edited;
-    let short = |text: &str| output::shorten_paths(text, &config.locations);
-    context.output.show(&json!({"file": file.to_string_lossy(), "mcpServers": added}), |_| {
-        let mut text = String::new();
-        for server in saved.servers.iter().filter(|server| added.contains_key(&server.name)) {
-            text += &format!(
-                "{} Added {} to {}.\n",
-                paint(GOOD, "✓"),
-                paint(BOLD, &server.name),
-                short(&file.to_string_lossy())
-            );
-            for (_, note) in notes.iter().filter(|(name, _)| *name == server.name) {
-                text += &output::hanging("  ", &output::inert(note));
-            }
-            let problem =
-                server.launch.as_ref().err().map(|it| format!("{}. {}", it.detail, it.hint));
-            let steps =
-                problem.into_iter().chain(server.known.and_then(|known| known.setup.clone()));
-            text.extend(
-                steps.map(|step| {
-                    output::hanging(&format!("  {} ", paint(HINT, "→")), &short(&step))
-                }),
-            );
-        }
-        let starters: Vec<_> = config
-            .servers
-            .iter()
-            .filter(|it| config.is_starter_set && !added.contains_key(&it.name))
-            .map(|it| &*it.name)
-            .collect();
-        text.extend((!starters.is_empty()).then(|| {
-            format!(
-                "  The starter set is no longer served. Add any that you want: {}.\n",
-                starters.join(", ")
-            )
-        }));
-        text + &paint(DIM, "  Check it with `gateway doctor`.")
-    });
+    let (added, locations) = (context.api.add(&request(args)?)?, context.api.locations()?);
+    context.output.show(&added, |added| render(added, &locations));
     Ok(Exit::Success)
 }
 
-/// The entries with the variables and headers that the options give them.
-fn with_options(args: &Args, mut entries: Vec<(String, Entry)>) -> Result<Vec<(String, Entry)>> {
-    for (key, pairs, separator) in [("env", &args.env, '='), ("headers", &args.header, ':')] {
-        for pair in pairs {
-            let (name, value) = pair
-                .split_once(separator)
-                .ok_or_else(|| usage(&format!("expected NAME{separator}VALUE")))?;
-            for (_, entry) in &mut entries {
-                entry.entry(key).or_insert(json!({}))[name.trim()] = value.trim().into();
-            }
+fn request(args: &Args) -> Result<Request> {
+    let (name, source) = match (&args.words[..], &args.command[..]) {
+        ([name, what], []) => (Some(name), source(what)?),
+        ([what], []) => (None, source(what)?),
+        ([] | [_], [program, rest @ ..]) => {
+            (args.words.first(), Source::Command { program: program.clone(), args: rest.into() })
         }
-    }
-    Ok(entries)
-}
-
-fn add(
-    args: &Args,
-    entries: Vec<(String, Entry)>,
-    config: &Config,
-    editor: &mut ConfigEditor,
-) -> Result<Added> {
-    let level = args.level.or_default(config);
-    let existing = editor.entries(level)?;
-    let mut added =
-        Added { file: level.file(&config.locations), entries: Map::new(), notes: Vec::new() };
-    for (name, mut entry) in entries {
-        let old = existing.get(&name);
-        if gateway_config::is_reserved(&name) || (old.is_some() && !args.force) {
-            return Err(Problem::invalid(
-                format!("the name `{name}` is taken"),
-                "Choose another with --name, or replace it with --force.",
-            ));
-        }
-        editor.move_secrets(&name, &mut entry);
-        let kept = editor.replace(level, &name, entry.clone())?;
-        if !kept.is_empty() {
-            added.notes.push((name.clone(), format!("It keeps its {}.", kept.join(", "))));
-        }
-        // Variables and headers are for one program, and this may be another.
-        for key in ["env", "headers"] {
-            let old_names = old.and_then(|it| it[key].as_object()).into_iter().flat_map(Map::keys);
-            let is_gone = |it: &&String| entry.get(key).and_then(|new| new.get(*it)).is_none();
-            let gone = Vec::from_iter(old_names.filter(is_gone).map(String::as_str));
-            if !gone.is_empty() {
-                let note = format!("It no longer gets the old entry's {key}: {}.", gone.join(", "));
-                added.notes.push((name.clone(), note));
-            }
-        }
-        added.entries.insert(name, entry.into());
-    }
-    Ok(added)
-}
-
-fn entries(args: &Args, locations: &Locations) -> Result<Vec<(String, Entry)>> {
-    let (name, what) = match (&args.words[..], args.command.is_empty()) {
-        ([name, what], true) => (Some(name), Some(what.trim())),
-        ([what], true) => (None, Some(what.trim())),
-        ([] | [_], _) => (args.words.first(), None),
         _ => return Err(usage("give a command after `--`, or a source, but not both")),
     };
-    let name = args.name.as_ref().or(name).cloned();
-    let single = |fallback: String, entry: Value| {
-        Ok(vec![(name.clone().unwrap_or(fallback), entry.as_object().cloned().unwrap_or_default())])
-    };
-    let Some(what) = what else {
-        let (program, rest) = args.command.split_first().expect("there is a command");
-        let entry = if rest.is_empty() {
-            json!({"command": program})
-        } else {
-            json!({"command": program, "args": rest})
-        };
-        return single(name_for_command(&args.command), entry);
-    };
-    if SERVERS.contains_key(&*what.to_lowercase()) {
-        let what = what.to_lowercase();
-        return single(
-            what.clone(),
-            if name.as_ref().is_none_or(|it| *it == what) {
-                json!({"enabled": true})
-            } else {
-                json!({"registry": what})
-            },
-        );
-    } else if let Some(host) = url::Url::parse(what)
-        .ok()
-        .filter(|url| url.scheme().starts_with("http"))
-        .and_then(|url| url.host_str().map(String::from))
-    {
-        let label = host
-            .split('.')
-            .find(|label| !["mcp", "www", "api"].contains(label) && label.parse::<u8>().is_err());
-        return single(label.unwrap_or("remote").into(), json!({"url": what}));
-    }
+    Ok(Request {
+        source,
+        name: args.name.as_ref().or(name).cloned(),
+        env: split_pairs(&args.env, '=')?,
+        headers: split_pairs(&args.header, ':')?,
+        force: args.force,
+        layer: args.level.chosen(),
+    })
+}
 
-    let (path, mut content) = match what {
-        "-" => (
-            "stdin".as_ref(),
-            snippet(
-                &std::io::read_to_string(std::io::stdin())
-                    .map_err(|it| Problem::file("read", "stdin".as_ref(), it))?,
-            )?,
-        ),
-        _ if what.starts_with(['{', '"']) => ("snippet".as_ref(), snippet(what)?),
-        _ => (
-            Path::new(what),
-            file_edit::read(what.as_ref())?.ok_or_else(|| {
-                let hint = suggestion(what, SERVERS.keys().copied())
-                    .unwrap_or_else(|| "`gateway add` lists the registry.".into());
-                Problem::invalid(
-                    format!("`{what}` is not in the registry, and is no file or URL"),
-                    hint,
-                )
-            })?,
-        ),
-    };
-    if content.get("command").or(content.get("url")).is_some_and(Value::is_string) {
-        content = json!({name.clone().ok_or_else(|| usage("that entry has no name; give one with --name"))?: content});
+fn source(what: &str) -> Result<Source> {
+    if what.trim() != "-" {
+        return Ok(Source::Text(what.into()));
     }
-    let mut plan = Plan::default();
-    plan.add_file(&HostFile::identify(path, None, &content, locations)?, &content, locations);
-    plan.skipped.iter().for_each(|it| {
-        output::report(
-            "warning",
-            &Problem::invalid(format!("{} was left out: {}", it.name, it.reason), ""),
-        )
-    });
-    let notes = plan.servers.iter().flat_map(|server| {
-        server.notes.iter().map(|note| Problem::invalid(note, "").within(&server.name))
-    });
-    notes.for_each(|note| output::report("note", &note));
-    match (&plan.servers[..], &name) {
-        ([], _) => Err(Problem::invalid(
-            format!("no server was found in {}", path.display()),
-            "It should have `mcpServers`.",
-        )),
-        // The MCP Registry's names are long: `io.github.someone/weather`.
-        ([server], _) => single(
-            server.name.rsplit('/').next().unwrap_or_default().into(),
-            server.entry.clone().into(),
-        ),
-        (_, Some(_)) => Err(usage("one name was given for several servers")),
-        (_, None) => {
-            Ok(plan.servers.into_iter().map(|server| (server.name, server.entry)).collect())
+    let text = std::io::read_to_string(std::io::stdin())
+        .map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
+    Ok(Source::Snippet { text, origin: "stdin" })
+}
+
+fn split_pairs(pairs: &[String], separator: char) -> Result<Vec<(String, String)>> {
+    let split = |pair: &String| match pair.split_once(separator) {
+        Some((name, value)) => Ok((name.trim().into(), value.trim().into())),
+        None => Err(usage(&format!("expected NAME{separator}VALUE"))),
+    };
+    pairs.iter().map(split).collect()
+}
+
+fn render(added: &Added, locations: &Locations) -> String {
+    let short = |text: &str| output::shorten_paths(text, locations);
+    let (mark, file) = (paint(GOOD, "✓"), short(&added.file));
+    let mut text = String::new();
+    for (name, steps) in &added.steps {
+        text += &format!("{mark} Added {} to {file}.\n", paint(BOLD, name));
+        for note in added.notes.get(name).into_iter().flatten() {
+            text += &output::hanging("  ", &output::inert(note));
+        }
+        for step in steps {
+            text += &output::hanging(&format!("  {} ", paint(HINT, "→")), &short(step));
         }
     }
-}
-
-/// A README often shows just the member, `"name": {…}`.
-fn snippet(text: &str) -> Result<Value> {
-    let text = text.trim_start_matches('\u{feff}').trim();
-    let whole = if text.starts_with('"') { format!("{{{text}\n}}") } else { text.into() };
-    Syntax::Json.parse("snippet".as_ref(), &whole)
-}
-
-/// `npx -y @scope/server-notes@1.2` is called `notes`.
-fn name_for_command(words: &[String]) -> String {
-    let word = &words[gateway_config::position_of_program(words)];
-    let parts = word.rsplit(['/', '\\']).map(|part| {
-        part.trim_start_matches('@').split(['@', '=', ':', '.']).next().unwrap_or_default()
-    });
-    let mut stems = parts.map(|part| {
-        part.split(['-', '_'])
-            .filter(|it| !["mcp", "server"].contains(it))
-            .collect::<Vec<_>>()
-            .join("-")
-    });
-    stems.find(|stem| !stem.is_empty()).unwrap_or_else(|| "server".into())
+    if !added.dropped_starters.is_empty() {
+        let names = added.dropped_starters.join(", ");
+        text +=
+            &format!("  The starter set is no longer served. Add any that you want: {names}.\n");
+    }
+    text + &paint(DIM, "  Check it with `gateway doctor`.")
 }
 
 fn list_registry(context: &Context) {
-    let rows = SERVERS.iter().map(|(name, known)| {
-        json!({"name": name, "category": known.entry["category"], "description": known.description, "keys": known.keys, "docs": known.docs})
-    });
-    context.output.show(&rows.collect::<Vec<_>>(), |_| {
-        let rows = SERVERS.iter().map(|(name, known)| {
+    context.output.show(&context.api.registry(), |rows| {
+        let rows = rows.iter().map(|row| {
             vec![
-                paint(BOLD, name),
-                known.entry["category"].as_str().unwrap_or_default().into(),
-                known.description.clone(),
+                paint(BOLD, row.name),
+                row.category.unwrap_or_default().into(),
+                row.description.into(),
             ]
         });
         output::table(&["NAME", "CATEGORY", "DESCRIPTION"], rows)

@@ -26,8 +26,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Exit> {
         server::serve(move |opening| Agent::open(model.clone(), opening, ())).await
     } else {
         // A mistake is better said now than in an editor's log of its first session.
-        configured_model(&context.load_config()?, args.worker.as_deref())?;
-        let overrides = context.overrides.clone();
+        configured_model(&context.api.load_config()?, args.worker.as_deref())?;
+        let overrides = context.api.overrides.clone();
         if std::io::stdin().is_terminal() {
             output::note(
                 "Waiting for an ACP client on stdin. To give it a goal, use `gateway run`.",

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use gateway_api::words;
 use gateway_base::problem::{Problem, Result};
 use gateway_base::{platform, process};
 use gateway_config::search_path;
@@ -32,7 +33,7 @@ struct Outcome {
 }
 
 pub async fn run(context: &Context, Args { mut stages }: Args) -> Result<Exit> {
-    let config = context.load_config()?;
+    let config = context.api.load_config()?;
     let config = config.approved()?;
     for file in
         config.files.iter().filter(|file| file.role.is_config() && !file.unapproved.is_empty())
@@ -105,7 +106,7 @@ impl Checker<'_> {
             let outcome = output.and_then(|output| {
                 printed.extend([&*output.stdout, &output.stderr]);
                 match output.code {
-                    Some(0) => Ok(format!("in {}", output::duration(began.elapsed()))),
+                    Some(0) => Ok(format!("in {}", words::duration(began.elapsed()))),
                     _ => Err(format!(
                         "{}\n{}",
                         output.describe_ending(),
@@ -145,7 +146,7 @@ impl Checker<'_> {
             );
         }
         if let Some(free) = platform::free_bytes(self.folder) {
-            let detail = format!("{} free", output::size(free as usize));
+            let detail = format!("{} free", words::size(free as usize));
             self.note(
                 Stage::Env,
                 "disk",

@@ -2,7 +2,7 @@
 
 use gateway_base::problem::Result;
 use gateway_config::format::Settings;
-use gateway_config::{Config, Layer, Locations};
+use gateway_config::{Config, Locations};
 
 use super::output::{self, BOLD, DIM, paint};
 use super::{Context, Exit};
@@ -24,7 +24,8 @@ pub enum Command {
 pub fn run(context: &Context, command: &Command) -> Result<Exit> {
     match command {
         Command::Show => {
-            let (settings, locations) = (Config::explain(&context.overrides)?, Locations::find()?);
+            let (settings, locations) =
+                (Config::explain(&context.api.overrides)?, Locations::find()?);
             context.output.show(&settings, |settings| {
                 if settings.is_empty() {
                     return "No config file sets anything. `gateway config paths` shows where they go.".into();
@@ -36,8 +37,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Exit> {
             });
         }
         Command::Local => {
-            let config = context.edit_config(|_, editor| editor.touch(Layer::Local))?.after;
-            let path = Layer::Local.file(&config.locations).to_string_lossy().into_owned();
+            let path = context.api.create_local_config()?.to_string_lossy().into_owned();
             context.output.show(&serde_json::json!({"path": path}), |_| output::inert(&path));
         }
         Command::Containerfile => output::print_verbatim(gateway_launchers::CONTAINERFILE),
@@ -46,7 +46,7 @@ pub fn run(context: &Context, command: &Command) -> Result<Exit> {
             output::print_verbatim(&format!("{:#}", schema.to_value()));
         }
         Command::Paths => {
-            let locations = context.overrides.locations()?;
+            let locations = context.api.overrides.locations()?;
             let [project, local] = Locations::project_files(&locations.project);
             let paths = indexmap::IndexMap::from([
                 ("user", locations.user_config()),

@@ -72,7 +72,7 @@ pub async fn run(context: &Context, helper: Helper) -> Result<()> {
         Helper::Link { socket } => gateway_runs::link(&socket).await?,
         Helper::Judge { folder, role } => {
             let verdict =
-                gateway_runs::judge(&context.overrides, &folder, &role, &read_input()).await?;
+                gateway_runs::judge(&context.api.overrides, &folder, &role, &read_input()).await?;
             output::print_verbatim(&verdict.to_string());
         }
         Helper::Confine { writable, unreadable, readable, command: words } => {

@@ -2,12 +2,10 @@
 
 use std::path::PathBuf;
 
-use gateway_base::file_edit;
-use gateway_base::problem::{Problem, Result};
-use gateway_config::{Config, ConfigEditor, Locations};
-use gateway_hosts::import::{Imported, Plan, Skipped, discover, stage};
-use gateway_hosts::{HostFile, HostFormat};
-use serde_json::{Value, json};
+use gateway_api::import::{Request, Summary};
+use gateway_base::problem::Result;
+use gateway_config::Locations;
+use gateway_hosts::import::{Plan, Skipped};
 
 use super::output::{self, BOLD, DIM, DOUBTFUL, GOOD, paint};
 use super::{Context, Exit, LayerChoice};
@@ -26,17 +24,11 @@ pub struct Args {
     level: LayerChoice,
 }
 
-pub fn run(context: &Context, args: &Args) -> Result<Exit> {
-    let (plan, config) = if args.dry_run {
-        let config = context.config_to_edit()?;
-        (import(args, &config, &mut ConfigEditor::new(&config)?)?, config)
-    } else {
-        let edited = context.edit_config(|config, editor| import(args, config, editor))?;
-        (edited.outcome, edited.after)
-    };
-    let locations = &config.locations;
-    context.output.show(&report(&plan), |_| {
-        let conclusion = match (plan.servers.len(), args.dry_run) {
+pub fn run(context: &Context, Args { file, host, dry_run, level }: Args) -> Result<Exit> {
+    let plan = context.api.import(&Request { file, host, layer: level.chosen(), dry_run })?;
+    let locations = &context.api.locations()?;
+    context.output.show(&Summary::of(&plan), |_| {
+        let conclusion = match (plan.servers.len(), dry_run) {
             (0, _) => "No servers were found to import.",
             (_, true) => "Nothing was changed.",
             (_, false) => {
@@ -46,45 +38,6 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         format!("{}{conclusion}", describe(&plan, locations))
     });
     Ok(Exit::Success)
-}
-
-fn import(args: &Args, config: &Config, editor: &mut ConfigEditor) -> Result<Plan> {
-    let locations = &config.locations;
-    let mut plan = match &args.file {
-        Some(path) => {
-            let content = file_edit::read(path)?
-                .ok_or_else(|| Problem::file("read", path, "it does not exist"))?;
-            let file = HostFile::identify(path, args.host.as_deref(), &content, locations)?;
-            let mut plan = Plan::default();
-            plan.add_file(&file, &content, locations);
-            plan
-        }
-        None => discover(args.host.as_deref().map(HostFormat::named).transpose()?, config),
-    };
-    if let Some(level) = args.level.chosen() {
-        for server in &mut plan.servers {
-            server.level = level;
-        }
-    }
-    stage(&mut plan, editor, locations)?;
-    Ok(plan)
-}
-
-pub fn report(plan: &Plan) -> Value {
-    let per_server = |pick: fn(&Imported) -> &Vec<String>| {
-        Value::from_iter(
-            plan.servers
-                .iter()
-                .filter(|it| !pick(it).is_empty())
-                .map(|it| (&it.name, json!(pick(it)))),
-        )
-    };
-    json!({
-        "mcpServers": plan.merged(),
-        "notes": per_server(|server| &server.notes),
-        "lapsingRules": per_server(|server| &server.lapsing_rules),
-        "skipped": plan.skipped,
-    })
 }
 
 pub fn describe(plan: &Plan, locations: &Locations) -> String {

@@ -51,7 +51,7 @@ pub enum Command {
 }
 
 pub async fn run(context: &Context, command: Option<Command>) -> Result<Exit> {
-    let (config, output) = (context.load_config()?, context.output);
+    let (config, output) = (context.api.load_config()?, context.output);
     let memory = Memory::here(&config.locations).await;
     let show = |query: &str, limit| {
         output.show(&memory.recall(query, limit)?, |found| {

@@ -6,38 +6,37 @@ mod changes;
 mod check;
 mod config;
 mod doctor;
+mod events;
 mod export;
+mod findings;
 mod helpers;
 mod import;
 mod init;
+mod inspector;
 mod interrupt;
 mod logging;
 mod login;
 mod logs;
 mod memory;
-mod model;
 mod output;
-mod probe;
 mod refresh;
 mod runs;
 mod serve;
 mod status;
 mod switch;
-mod tokens;
 mod tools;
 mod trust;
 mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use gateway_api::Api;
+use gateway_api::switch::Action;
 use gateway_base::problem::{Cause, Problem, Result};
-use gateway_base::transaction::{self, Transaction};
-use gateway_config::{Config, ConfigEditor, Layer, Locations, Overrides};
-use gateway_relay::router::Gateway;
-use gateway_relay::{built_in, call_log};
+use gateway_base::transaction;
+use gateway_config::{Layer, Locations, Overrides};
 use tracing::level_filters::LevelFilter;
 
 use self::output::Output;
@@ -141,15 +140,8 @@ enum Command {
 
 /// What every command is given.
 struct Context {
-    overrides: Overrides,
+    api: Api,
     output: Output,
-}
-
-/// The config around an edit, and what the edit gave.
-struct Edited<T> {
-    before: Config,
-    after: Config,
-    outcome: T,
 }
 
 /// Which config file to write.
@@ -174,12 +166,6 @@ impl LayerChoice {
             .find(|it| it.0)
             .map(|it| it.1)
     }
-
-    /// A project that has a config of its own gets what is added in it.
-    fn or_default(&self, config: &Config) -> Layer {
-        let has_own = Layer::Project.file(&config.locations).exists();
-        self.chosen().unwrap_or(if has_own { Layer::Project } else { Layer::User })
-    }
 }
 
 fn host_help() -> String {
@@ -195,15 +181,6 @@ struct Restrictions {
     /// Offer only tools that are marked read-only
     #[arg(long, global = true, env = "GATEWAY_READ_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
     read_only: bool,
-}
-
-impl Restrictions {
-    fn apply(&self, context: &mut Context) -> Result<(Arc<Gateway>, Option<Arc<str>>)> {
-        context.overrides.read_only = self.read_only;
-        let gateway = context.gateway()?;
-        gateway.config().check_profile(self.profile.as_deref())?;
-        Ok((gateway, self.profile.as_deref().map(Arc::from)))
-    }
 }
 
 /// Whether a command that ran to its end found all well.
@@ -237,7 +214,8 @@ fn execute(cli: Cli) -> u8 {
     logging::start(cli.log.unwrap_or(default_level));
     gateway_base::platform::raise_descriptor_limit();
     let overrides = Overrides { config: cli.config, ..Overrides::default() };
-    let context = Context { overrides, output: Output { is_json: cli.json } };
+    let api = Api::new(overrides, inspector::mount).with_listener(events::listener());
+    let context = Context { api, output: Output { is_json: cli.json } };
 
     // One thread: the gateway mostly waits, and handing a message between threads costs more
     // than relaying it.
@@ -270,15 +248,15 @@ async fn run(command: Command, context: Context) -> Result<Exit> {
         Command::Init(args) => Box::pin(init::run(&context, &args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(&context, &args)).await,
         Command::Add(args) => add::run(&context, &args),
-        Command::Remove(args) => switch::run(&context, switch::Action::Remove, &args),
-        Command::Enable(args) => switch::run(&context, switch::Action::Enable, &args),
-        Command::Disable(args) => switch::run(&context, switch::Action::Disable, &args),
+        Command::Remove(args) => switch::run(&context, Action::Remove, args),
+        Command::Enable(args) => switch::run(&context, Action::Enable, args),
+        Command::Disable(args) => switch::run(&context, Action::Disable, args),
         Command::Run(args) => Box::pin(runs::start(&context, args)).await,
         Command::Runs { command } => Box::pin(runs::run(&context, command)).await,
         Command::Check(args) => Box::pin(check::run(&context, args)).await,
         Command::Memory { command } => Box::pin(memory::run(&context, command)).await,
         Command::Agent(args) => Box::pin(agent::run(&context, args)).await,
-        Command::Import(args) => import::run(&context, &args),
+        Command::Import(args) => import::run(&context, args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "gateway", &mut script);
@@ -286,7 +264,7 @@ async fn run(command: Command, context: Context) -> Result<Exit> {
             Ok(Exit::Success)
         }
         Command::McpStatus(args) => Box::pin(status::run(&context, &args)).await,
-        Command::ExportMcp(args) => export::run(&context, &args),
+        Command::ExportMcp(args) => export::run(&context, args),
         Command::Serve(args) => serve::run(context, args).await,
         Command::Tools(args) => Box::pin(tools::run(context, args)).await,
         Command::Refresh(args) => Box::pin(refresh::run(&context, &args)).await,
@@ -323,60 +301,15 @@ impl Command {
 }
 
 impl Context {
-    fn load_config(&self) -> Result<Config> {
-        Config::load(&self.overrides)
-    }
-
-    /// The file that `--config` names need not exist yet for a command that writes it.
-    fn config_to_edit(&self) -> Result<Config> {
-        Config::load(&Overrides { may_create: true, ..self.overrides.clone() })
-    }
-
-    fn transact<T>(&self, stage: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
-        Transaction::run(&self.overrides.locations()?.state, stage)
-    }
-
-    /// Edits the config, and does what `autoExport` asks for, as one transaction. Gives the
-    /// config as it was and as it is.
-    fn edit_config<T>(
-        &self,
-        edit: impl FnOnce(&Config, &mut ConfigEditor) -> Result<T>,
-    ) -> Result<Edited<T>> {
-        let (edited, exported) = self.transact(|transaction| {
-            let before = self.config_to_edit()?;
-            let mut editor = ConfigEditor::new(&before)?;
-            let outcome = edit(&before, &mut editor)?;
-            editor.stage(transaction)?;
-            let after = transaction.preview(|| self.config_to_edit())?;
-            let exported = gateway_hosts::stage_auto_export(transaction, &after);
-            Ok((Edited { before, after, outcome }, exported))
-        })?;
-        report_export(exported);
-        Ok(edited)
-    }
-
-    fn gateway(&self) -> Result<Arc<Gateway>> {
-        self.load_config().map(Self::gateway_with)
-    }
-
-    fn gateway_with(config: Config) -> Arc<Gateway> {
-        let gateway = Gateway::new(config);
-        built_in::mount(&gateway, built_in::Inspector(Arc::downgrade(&gateway)).into());
-        built_in::mount(&gateway, gateway_runs::Server(Arc::downgrade(&gateway)).into());
-        call_log::keep(&gateway);
-        gateway
-    }
-}
-
-fn report_export(outcome: Result<Vec<PathBuf>>) {
-    match outcome {
-        Ok(files) => {
-            for file in files {
-                output::note(output::inert(&format!("Mounted the gateway in {}.", file.display())));
-            }
+    /// On Ctrl-C, lets the operation stop its servers, which are out of the terminal's reach.
+    async fn stoppable<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut operation = Box::pin(operation);
+        let outcome = interrupt::interruptible(async { Ok((&mut operation).await) }).await;
+        if outcome.is_err() {
+            self.api.stop();
+            let _ = operation.await;
         }
-        // A host's broken file is no reason to refuse an edit of ours.
-        Err(problem) => output::report("warning", &problem.within("autoExport")),
+        outcome.flatten()
     }
 }
 
@@ -384,15 +317,4 @@ impl Exit {
     fn failure_if(has_failed: bool) -> Self {
         if has_failed { Self::Failure } else { Self::Success }
     }
-}
-
-/// Does work that may start servers, and stops them however it ends. They are in process groups
-/// of their own, which Ctrl-C does not reach.
-async fn with_servers<T>(
-    gateway: &Arc<Gateway>,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let outcome = interrupt::interruptible(work).await;
-    gateway.shut_down().await;
-    outcome
 }

@@ -1,12 +1,13 @@
 //! Everything that is printed. Data goes to stdout and all else to stderr.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::path::{MAIN_SEPARATOR, Path};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
+use gateway_api::words;
 use gateway_base::problem::{Cause, Problem};
 use gateway_config::Locations;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -211,43 +212,27 @@ fn wrap(lead: &str, text: &str, width: usize) -> String {
     lines.collect()
 }
 
+thread_local! {
+    static IS_FOR_HOST: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Renders text for a host's model: with no styles, and whatever terminal this process has.
+pub fn for_host(render: impl FnOnce() -> String) -> String {
+    IS_FOR_HOST.set(true);
+    let text = render();
+    IS_FOR_HOST.set(false);
+    format!("{}\n", anstream::adapter::strip_str(text.trim_end_matches('\n')))
+}
+
 /// Lines are never broken for a pipe, so that they can be searched.
 pub fn width() -> usize {
     static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
-    if *IS_TERMINAL { textwrap::termwidth() } else { PIPE_WIDTH }
+    if *IS_TERMINAL && !IS_FOR_HOST.get() { textwrap::termwidth() } else { PIPE_WIDTH }
 }
 
 /// Inert text, with its paths as a person would type them.
 pub fn shorten_paths(text: &str, locations: &Locations) -> String {
-    let working = std::env::current_dir().unwrap_or_default();
-    let shorten = |text: String, (folder, short): (&Path, &str)| {
-        let prefix = format!("{}{MAIN_SEPARATOR}", folder.display());
-        let words =
-            text.split_inclusive([' ', '\n']).map(|word| match word.strip_prefix(&prefix) {
-                Some(rest) if folder.parent().is_some() => format!("{short}{rest}"),
-                _ => word.into(),
-            });
-        words.collect()
-    };
-    let here = (working != locations.user_home).then_some((&*working, ""));
-    let home = format!("~{MAIN_SEPARATOR}");
-    here.into_iter().chain([(&*locations.user_home, &*home)]).fold(inert(text), shorten)
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-pub fn duration(duration: Duration) -> String {
-    match duration.as_millis() {
-        ..10 => format!("{:.1} ms", duration.as_secs_f32() * 1e3),
-        10..1000 => format!("{} ms", duration.as_millis()),
-        _ => format!("{:.1} s", duration.as_secs_f32()),
-    }
-}
-
-pub fn size(bytes: usize) -> String {
-    indicatif::DecimalBytes(bytes as u64).to_string()
+    words::shorten_paths(&inert(text), locations)
 }
 
 /// A spinner on a terminal, which appears only if the work is slow and goes when it is dropped.

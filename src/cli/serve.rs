@@ -55,12 +55,15 @@ struct HttpOptions {
 }
 
 pub async fn run(mut context: Context, args: Args) -> Result<Exit> {
-    context.overrides.expose = args.expose;
+    context.api.overrides.expose = args.expose;
+    context.api.overrides.read_only = args.restrictions.read_only;
     let loaded_at = SystemTime::now();
-    let (gateway, profile) = args.restrictions.apply(&mut context)?;
+    let gateway = context.api.gateway()?;
+    gateway.config().check_profile(args.restrictions.profile.as_deref())?;
+    let profile = args.restrictions.profile.map(Arc::from);
     let _reloading = AbortOnDropHandle::new(tokio::spawn(reload::keep_current(
         gateway.clone(),
-        context.overrides,
+        context.api.overrides,
         loaded_at,
     )));
     let _upkeep =

@@ -2,16 +2,13 @@
 
 use std::io::Read;
 
-use gateway_base::problem::{Cause, Problem, Result};
-use gateway_mcp::protocol::Abilities;
-use gateway_mcp::wire::{Json, Object};
-use gateway_relay::catalog::{Found, Lookup};
-use gateway_relay::router::{self, Caller, Query};
-use serde::Serialize;
+use gateway_api::tools::{Arguments, Query};
+use gateway_api::words;
+use gateway_base::problem::{Problem, Result};
+use gateway_mcp::wire::Json;
 
-use super::output::{self, BOLD, DIM, Progress, paint};
-use super::probe::probe;
-use super::{Context, Exit, Restrictions, changes, model, tokens, with_servers};
+use super::output::{self, BOLD, DIM, paint};
+use super::{Context, Exit, Restrictions, changes};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,69 +62,29 @@ pub struct Filter {
     server: Option<String>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Row<'a> {
-    name: &'a str,
-    server: &'a str,
-    category: &'a str,
-    description: String,
-    read_only: bool,
-    /// An estimate of what its definition costs.
-    tokens: usize,
-    input_schema: &'a Json,
-}
-
 pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> Result<Exit> {
-    let (gateway, profile) = restrictions.apply(&mut context)?;
-    let (context, caller) = (&context, Caller::local(&gateway, profile));
+    context.api.overrides.read_only = restrictions.read_only;
+    let (context, profile) = (&context, restrictions.profile.as_deref());
     let query = |text, Filter { category, server }| Query { text, category, server };
-    // The read blocks, so it comes before Ctrl-C is caught.
-    let mut piped = Vec::new();
-    if matches!(&command, Command::Call { arguments, .. } if arguments == &["-"]) {
-        let read = std::io::stdin().read_to_end(&mut piped);
-        read.map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
-    }
-    let work = async {
-        match command {
-            Command::List(filter) => show(context, &caller, query(None, filter), usize::MAX).await,
-            Command::Search { query: words, limit, filter } => {
-                show(context, &caller, query(Some(words.join(" ")), filter), limit).await
-            }
-            Command::Call { tool, arguments } => {
-                call(context, &caller, &tool, &arguments, piped).await
-            }
-            Command::Diff { names } => changes::diff(context, &gateway, &names),
-            Command::Approve { names } => changes::approve(context, &gateway, &names),
+    match command {
+        Command::List(filter) => show(context, profile, query(None, filter), usize::MAX).await,
+        Command::Search { query: words, limit, filter } => {
+            show(context, profile, query(Some(words.join(" ")), filter), limit).await
         }
-    };
-    with_servers(&gateway, work).await
+        Command::Call { tool, arguments } => call(context, profile, &tool, &arguments).await,
+        Command::Diff { names } => changes::diff(context, &names),
+        Command::Approve { names } => changes::approve(context, &names),
+    }
 }
 
-async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) -> Result<Exit> {
-    let (gateway, mut unknown) = (caller.gateway(), caller.servers());
-    if let Some(name) = query.server.as_ref().filter(|name| gateway.pool.server(name).is_none()) {
-        gateway.config().server(name)?;
-    }
-    unknown.retain(|server| query.concerns(server) && server.schemas(Abilities::empty()).is_none());
-    let probes = probe(gateway, |server| unknown.iter().any(|it| it.name == server.name));
-    for probe in probes.await {
-        if let Err(problem) = probe.outcome {
-            output::report("warning", &problem.within(&probe.server.name));
-        }
-    }
-    let catalog = caller.catalog();
-    let found = router::find(caller, &catalog, &query, model::INDEXING_TIMEOUT).await;
-    let rows = found.iter().take(limit).map(|&Found { tool, category }| Row {
-        name: &tool.item.name,
-        server: &tool.item.source.server.name,
-        category,
-        description: tool.item.description(),
-        read_only: tool.is_read_only,
-        tokens: tokens::of_tool(tool),
-        input_schema: &tool.input_schema,
-    });
-    context.output.show(&rows.collect::<Vec<_>>(), |rows| {
+async fn show(
+    context: &Context,
+    profile: Option<&str>,
+    query: Query,
+    limit: usize,
+) -> Result<Exit> {
+    let rows = context.stoppable(context.api.find_tools(profile, &query, limit)).await?;
+    context.output.show(&rows, |rows| {
         if rows.is_empty() {
             output::note("No tools were found.");
             return String::new();
@@ -136,8 +93,8 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
             let first_line = row.description.trim().lines().next().unwrap_or_default();
             let access = if row.read_only { "read" } else { "write" };
             vec![
-                paint(BOLD, row.name),
-                output::inert(row.category),
+                paint(BOLD, &row.name),
+                output::inert(&row.category),
                 paint(DIM, access),
                 format!("{:7}", row.tokens),
                 output::inert(first_line),
@@ -150,28 +107,13 @@ async fn show(context: &Context, caller: &Caller, query: Query, limit: usize) ->
 
 async fn call(
     context: &Context,
-    caller: &Caller,
+    profile: Option<&str>,
     tool: &str,
     given: &[String],
-    piped: Vec<u8>,
 ) -> Result<Exit> {
-    let progress = Progress::start(format!("Calling {}", output::inert(tool)));
-    let arguments = match given {
-        [dash] if dash == "-" => parse_object(piped)?,
-        [json] if json.trim_start().starts_with(['{', '[']) => parse_object(json.clone().into())?,
-        pairs => parse_pairs(caller, tool, pairs).await?,
-    };
-    let params = Object::new().with("name", tool).with("arguments", arguments);
-    let reply = router::route(caller, "tools/call", params).await;
-    drop(progress);
-    let result = reply.map_err(|error| {
-        Problem::new(
-            Cause::Protocol,
-            error.to_string(),
-            "`gateway tools list --json` shows every tool and its schema.",
-        )
-    })?;
-
+    // Reading stdin blocks, so it comes before Ctrl-C is caught.
+    let arguments = parse_arguments(given)?;
+    let result = context.stoppable(context.api.call_tool(profile, tool, arguments)).await?;
     let blocks: Vec<_> = result.get("content").iter().flat_map(Json::items).collect();
     if context.output.is_json {
         output::print_verbatim(result.raw());
@@ -190,10 +132,32 @@ fn print_block(block: &Json) {
         (_, Some((kind, data))) => {
             output::print(&paint(
                 DIM,
-                &format!("[{kind}, {}; --json has the data]", output::size(data.size() * 3 / 4)),
+                &format!("[{kind}, {}; --json has the data]", words::size(data.size() * 3 / 4)),
             ));
         }
         _ => output::print_verbatim(block.raw()),
+    }
+}
+
+fn parse_arguments(given: &[String]) -> Result<Arguments> {
+    let split = |pair: &String| match pair.split_once('=') {
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => Err(Problem::invalid(
+            format!("`{pair}` is not NAME=VALUE"),
+            "Give pairs, or one JSON object.",
+        )),
+    };
+    match given {
+        [dash] if dash == "-" => {
+            let mut piped = Vec::new();
+            let read = std::io::stdin().read_to_end(&mut piped);
+            read.map_err(|error| Problem::file("read", "stdin".as_ref(), error))?;
+            parse_object(piped).map(Arguments::Object)
+        }
+        [json] if json.trim_start().starts_with(['{', '[']) => {
+            parse_object(json.clone().into()).map(Arguments::Object)
+        }
+        pairs => pairs.iter().map(split).collect::<Result<_>>().map(Arguments::Pairs),
     }
 }
 
@@ -204,27 +168,4 @@ fn parse_object(bytes: Vec<u8>) -> Result<Json> {
         Ok(_) => Err(Problem::invalid("the arguments are not an object", hint)),
         Err(error) => Err(Problem::invalid(format!("cannot read the arguments: {error}"), hint)),
     }
-}
-
-/// A value is JSON if it reads as such, unless the tool's schema wants a string there.
-async fn parse_pairs(caller: &Caller, tool: &str, pairs: &[String]) -> Result<Json> {
-    let catalog = router::catalog_with(caller, tool).await.unwrap_or_else(|_| caller.catalog());
-    let parameters = match catalog.tools().look_up(tool) {
-        Lookup::Found(tool) => tool.parameters(),
-        _ => Object::new(),
-    };
-    let mut arguments = Object::new();
-    for pair in pairs {
-        let (name, text) = pair.split_once('=').ok_or_else(|| {
-            Problem::invalid(
-                format!("`{pair}` is not NAME=VALUE"),
-                "Give pairs, or one JSON object.",
-            )
-        })?;
-        let wants_text =
-            parameters.child(name).get("type").is_some_and(|kind| kind.mentions("string"));
-        let json = Json::parse(text.to_owned().into()).ok().filter(|_| !wants_text);
-        arguments.set(name, json.unwrap_or_else(|| text.into()));
-    }
-    Ok(arguments.into())
 }

@@ -3,9 +3,7 @@
 use std::io::IsTerminal;
 
 use gateway_base::problem::Result;
-use gateway_config::trust::Trust;
 use gateway_config::{FileInForce, Locations};
-use serde_json::json;
 
 use super::output::{self, BOLD, paint};
 use super::{Context, Exit};
@@ -22,36 +20,30 @@ pub struct Args {
 
 pub fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.revoke {
-        let locations = Locations::find()?;
-        Trust::revoke(&locations)?;
-        let project = locations.project.to_string_lossy();
-        context.output.show(&json!({"revoked": project}), |_| {
-            format!("{} is no longer trusted.", paint(BOLD, &project))
-        });
-        for file in context.load_config().iter().flat_map(|config| &config.files) {
-            if !file.approved.is_empty() {
-                let path = output::inert(&file.path.to_string_lossy());
-                output::note(format!("{path} still applies here. Revoke it in its own folder."));
-            }
+        let revoked = context.api.revoke_trust()?;
+        context
+            .output
+            .show(&revoked, |it| format!("{} is no longer trusted.", paint(BOLD, &it.revoked)));
+        for path in &revoked.still_in_force {
+            let path = output::inert(&path.to_string_lossy());
+            output::note(format!("{path} still applies here. Revoke it in its own folder."));
         }
         return Ok(Exit::Success);
     }
-    let config = context.load_config()?;
-    config.warnings.iter().for_each(|problem| output::note(output::inert(&problem.to_string())));
-    let files: Vec<_> = config.files.iter().filter(|file| !file.unapproved.is_empty()).collect();
-    files.iter().for_each(|file| output::note(describe(file, &config.locations)));
-    if !files.is_empty() {
-        // With no terminal to ask on, running the command is itself the consent.
-        if !args.yes
-            && std::io::stdin().is_terminal()
-            && !output::confirm("Let the gateway run and use all of this?")
-        {
-            output::note("Nothing was approved.");
-            return Ok(Exit::Failure);
-        }
-        Trust::approve(&config.locations, &files)?;
+    let (unapproved, locations) = (context.api.unapproved()?, context.api.locations()?);
+    for problem in &unapproved.warnings {
+        output::note(output::inert(&problem.to_string()));
     }
-    context.output.show(&json!({"approved": files}), |_| match files.len() {
+    for file in &unapproved.files {
+        output::note(describe(file, &locations));
+    }
+    // With no terminal to ask on, running the command is itself the consent.
+    let must_ask = !unapproved.files.is_empty() && !args.yes && std::io::stdin().is_terminal();
+    if must_ask && !output::confirm("Let the gateway run and use all of this?") {
+        output::note("Nothing was approved.");
+        return Ok(Exit::Failure);
+    }
+    context.output.show(&context.api.trust(unapproved)?, |it| match it.approved.len() {
         0 => "Nothing in this project awaits approval.".into(),
         _ => {
             "Approved. A changed command, address, secret or guard will need approval again.".into()

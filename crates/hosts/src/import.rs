@@ -38,7 +38,7 @@ pub struct Origin {
     pub keys: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Skipped {
     pub name: String,
     pub file: PathBuf,

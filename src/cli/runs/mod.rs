@@ -6,6 +6,7 @@ mod render;
 use std::io::Read;
 use std::path::PathBuf;
 
+use gateway_api::words;
 use gateway_base::file_edit;
 use gateway_base::problem::{Problem, Result};
 use gateway_config::{Config, Locations};
@@ -121,7 +122,7 @@ pub enum Command {
 }
 
 pub async fn start(context: &Context, args: StartArgs) -> Result<Exit> {
-    let config = context.load_config()?;
+    let config = context.api.load_config()?;
     let runs = Runs::open(&config.locations)?;
     let StartArgs { goal, workflow, mode, role, plan, review, against, apply, yes, following } =
         args;
@@ -151,7 +152,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Exit> {
     let runs = Runs::open(&Locations::find()?)?;
     let whole = |id: Option<String>| runs.status(id.as_deref()).map(|status| status.id);
     let reply = async |id, answer, following| {
-        let (config, id) = (context.load_config()?, whole(id)?);
+        let (config, id) = (context.api.load_config()?, whole(id)?);
         runs.reply(&config, &id, Reply { answer, approve: None }).await?;
         attend(context, &runs, &config, &id, following).await
     };
@@ -182,7 +183,7 @@ pub async fn run(context: &Context, command: Option<Command>) -> Result<Exit> {
             return clean(context, &runs, ids, all).await;
         }
         Command::Roles => {
-            let config = context.load_config()?;
+            let config = context.api.load_config()?;
             render::library(context.output, &Library::load(&config, &config.orchestration()?)?);
         }
     }
@@ -217,7 +218,7 @@ async fn clean(context: &Context, runs: &Runs, mut ids: Vec<String>, all: bool) 
     }
     let outcome = serde_json::json!({"cleaned": cleaned, "kept": kept, "failed": failed});
     context.output.show(&outcome, |_| {
-        let mut lines = vec![format!("Cleaned {}.", output::count(cleaned.len(), "run"))];
+        let mut lines = vec![format!("Cleaned {}.", words::count(cleaned.len(), "run"))];
         for it in &kept {
             lines.push(format!("Kept the branch {}: {}.", output::inert(&it.branch), it.reason));
         }

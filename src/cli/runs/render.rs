@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gateway_agent::acp::Usage;
+use gateway_api::words;
 use gateway_base::clock;
 use gateway_runs::{Event, Library, Next, Record, State, Status, StepState};
 use serde_json::json;
@@ -34,7 +35,7 @@ pub fn step(step: &Record) -> String {
     });
     let facts = [
         who,
-        is_timed.then(|| output::duration(Duration::from_millis(took))),
+        is_timed.then(|| words::duration(Duration::from_millis(took))),
         Some(usage(&step.usage)),
     ];
     let facts: String = facts

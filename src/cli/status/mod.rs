@@ -1,16 +1,15 @@
 //! `gateway mcp-status`
 
 mod render;
-mod report;
 
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use gateway_base::problem::Result;
+use gateway_config::Locations;
 
-use self::report::Report;
-use super::probe::probe;
-use super::{Context, Exit, output, with_servers};
+pub use self::render::render;
+use super::{Context, Exit, output};
 
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 
@@ -22,38 +21,29 @@ pub struct Args {
     /// Keep showing it as it changes; with --json, one line for each change
     #[arg(long)]
     watch: bool,
-    /// For a host that must not see what other hosts' calls have caused
-    #[arg(long, hide = true)]
-    no_last_errors: bool,
 }
 
 pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
-    let gateway = context.gateway()?;
-    if args.probe {
-        with_servers(&gateway, async { Ok(probe(&gateway, |_| true).await) }).await?;
-    }
+    let report = if args.probe {
+        context.stoppable(context.api.status_after_probing()).await?
+    } else {
+        context.api.status().await?
+    };
+    let locations = context.api.locations()?;
     if args.watch {
-        return watch(context).await;
+        return watch(context, &locations).await;
     }
-    let mut report = Report::new(&gateway).await;
-    if args.no_last_errors {
-        for row in &mut report.servers {
-            row.live.last_error = None;
-        }
-    }
-    context.output.show(&report, |report| render::render(report, &gateway.config()));
+    context.output.show(&report, |report| render(report, &locations));
     Ok(Exit::failure_if(args.probe && report.servers.iter().any(|row| row.problem.is_some())))
 }
 
-async fn watch(context: &Context) -> Result<Exit> {
+async fn watch(context: &Context, locations: &Locations) -> Result<Exit> {
     let (mut last, redraws) =
         (String::new(), std::io::stdout().is_terminal() && !context.output.is_json);
     while output::is_read() {
-        let frame = match context.gateway() {
-            Ok(gateway) if context.output.is_json => {
-                serde_json::json!(Report::new(&gateway).await).to_string()
-            }
-            Ok(gateway) => render::render(&Report::new(&gateway).await, &gateway.config()),
+        let frame = match context.api.status().await {
+            Ok(report) if context.output.is_json => serde_json::json!(report).to_string(),
+            Ok(report) => render(&report, locations),
             Err(problem) if context.output.is_json => {
                 serde_json::json!({"problem": problem}).to_string()
             }

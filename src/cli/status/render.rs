@@ -1,13 +1,14 @@
 //! The status report, for people.
 
-use gateway_config::Config;
+use gateway_api::status::{Report, Row, State};
+use gateway_api::words;
+use gateway_config::Locations;
 use gateway_relay::serve::live::LiveGateway;
 
-use super::report::{Report, Row};
 use crate::cli::output::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, HINT, paint};
 
-pub fn render(report: &Report, config: &Config) -> String {
-    let short = |text: &str| output::shorten_paths(text, &config.locations);
+pub fn render(report: &Report, locations: &Locations) -> String {
+    let short = |text: &str| output::shorten_paths(text, locations);
     let mut sources: Vec<_> = (report.files.iter())
         .map(|file| match file.unapproved.len() {
             0 => short(&file.path.to_string_lossy()),
@@ -21,7 +22,7 @@ pub fn render(report: &Report, config: &Config) -> String {
     );
     let mut text = output::hanging(&paint(BOLD, "Config  "), &sources.join("\n")) + "\n";
     if report.servers.is_empty() {
-        let file = config.locations.explicit.clone().unwrap_or(config.locations.user_config());
+        let file = locations.explicit.clone().unwrap_or(locations.user_config());
         return text
             + &format!(
                 "There are no servers. Add some to `mcpServers` in {}.",
@@ -51,7 +52,7 @@ pub fn render(report: &Report, config: &Config) -> String {
     };
     for Row { name, problem, live, held_tools, .. } in &report.servers {
         if !held_tools.is_empty() {
-            let count = output::count(held_tools.len(), "tool");
+            let count = words::count(held_tools.len(), "tool");
             explain(
                 name,
                 &format!("{count} changed, and held: {}", held_tools.join(", ")),
@@ -79,16 +80,23 @@ pub fn render(report: &Report, config: &Config) -> String {
 }
 
 fn cells(row: &Row, is_live: bool) -> Vec<String> {
-    let (style, mark) = match row.state.as_str() {
-        "running" | "starting" => (GOOD.bold(), '▶'),
-        "ready" => (GOOD, '●'),
-        "not-probed" | "disabled" => (DIM, '○'),
-        "untrusted" | "needs-login" | "missing-key" | "unresponsive" => (DOUBTFUL, '!'),
-        _ => (BAD, '✗'),
+    let (style, state) = match row.state {
+        State::Running => (GOOD.bold(), "▶ running"),
+        State::Starting => (GOOD.bold(), "▶ starting"),
+        State::Ready => (GOOD, "● ready"),
+        State::NotProbed => (DIM, "○ not probed"),
+        State::Disabled => (DIM, "○ disabled"),
+        State::Untrusted => (DOUBTFUL, "! untrusted"),
+        State::NeedsLogin => (DOUBTFUL, "! needs login"),
+        State::MissingKey => (DOUBTFUL, "! missing key"),
+        State::Unresponsive => (DOUBTFUL, "! unresponsive"),
+        State::Invalid => (BAD, "✗ invalid"),
+        State::MissingProgram => (BAD, "✗ missing program"),
+        State::Failed => (BAD, "✗ failed"),
     };
     let mut cells = vec![
         paint(BOLD, &row.name),
-        paint(style, &format!("{mark} {}", row.state.replace('-', " "))),
+        paint(style, state),
         if row.cached_at.is_some() { format!("{:5}", row.tools) } else { format!("{:>5}", "-") },
     ];
     if is_live {
@@ -135,12 +143,15 @@ fn abridged(mut names: Vec<String>) -> String {
 
 fn conclusion(rows: &[Row]) -> String {
     let with_state = |state| rows.iter().filter(|row| row.state == state).count();
-    let tools = output::count(rows.iter().map(|row| row.tools).sum(), "tool");
-    let enabled = output::count(rows.len() - with_state("disabled"), "server");
-    let advice =
-        if with_state("not-probed") > 0 { " Run `gateway doctor` to probe the rest." } else { "" };
+    let tools = words::count(rows.iter().map(|row| row.tools).sum(), "tool");
+    let enabled = words::count(rows.len() - with_state(State::Disabled), "server");
+    let advice = if with_state(State::NotProbed) > 0 {
+        " Run `gateway doctor` to probe the rest."
+    } else {
+        ""
+    };
     format!(
         "\n{} of {enabled} ready, with {tools}.{advice}",
-        with_state("ready") + with_state("running")
+        with_state(State::Ready) + with_state(State::Running)
     )
 }

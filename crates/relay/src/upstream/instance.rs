@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::CopyState;
 use super::backoff::Backoff;
 use super::supervisor::Supervisor;
 use super::topics::{Following, Topic};
@@ -140,7 +141,7 @@ impl Instance {
 
     /// Starts it again if hosts await news of its resources, since they may never make a call.
     pub(super) fn revive_for_subscribers(self: &Arc<Self>, client: &Arc<Client>) {
-        let is_stopped = self.describe_state().is_none() && !self.stop.is_cancelled();
+        let is_stopped = self.copy_state().is_none() && !self.stop.is_cancelled();
         let mut state = self.state.locked();
         if is_stopped && state.followed.keys().any(|topic| matches!(topic, Topic::Resource(_))) {
             self.start(&mut state, client.clone());
@@ -167,13 +168,13 @@ impl Instance {
     }
 
     /// `None` if it is stopped.
-    pub fn describe_state(&self) -> Option<&'static str> {
+    pub fn copy_state(&self) -> Option<CopyState> {
         let is_running = self.link().is_some();
         let state = self.state.locked();
         match state.phase {
-            Phase::Starting(_) => Some("starting"),
-            _ if is_running && state.is_unresponsive => Some("unresponsive"),
-            _ => is_running.then_some("running"),
+            Phase::Starting(_) => Some(CopyState::Starting),
+            _ if is_running && state.is_unresponsive => Some(CopyState::Unresponsive),
+            _ => is_running.then_some(CopyState::Running),
         }
     }
 

@@ -28,7 +28,7 @@ pub use exchange::{Event, Exchange, Failure, Question};
 pub use instance::{Lease, Owner, Subscription};
 pub use limits::Turn;
 pub use link::Link;
-pub use pool::{Activity, Identity, Pool, Requester};
+pub use pool::{Activity, CopyState, Identity, Pool, Requester};
 pub use schemas::Schemas;
 pub use server::{Server, Tally};
 pub use share::{HELPER_COMMAND, run_helper};

@@ -55,9 +55,19 @@ pub struct Requester {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Activity {
-    pub state: String,
+    pub state: CopyState,
     pub pid: Option<u32>,
     pub is_shared: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CopyState {
+    Starting,
+    Unresponsive,
+    /// Also any state that a later release reports.
+    #[serde(other)]
+    Running,
 }
 
 /// Whom an instance serves.
@@ -259,7 +269,7 @@ impl Pool {
     pub fn activity(&self, server: &str) -> Vec<Activity> {
         let copies = self.instances.iter().filter(|it| &*it.key().0 == server);
         let describe = |instance: &Instance| {
-            let (state, link) = (instance.describe_state()?.into(), instance.link());
+            let (state, link) = (instance.copy_state()?, instance.link());
             let pid = link.as_ref().and_then(|link| link.connection.pid.get().copied());
             Some(Activity {
                 state,

@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::check::{Check, Section};
-use crate::cli::output::{self, Progress};
-use crate::cli::probe::Probe;
+use crate::probe::Probe;
+use crate::{Api, words};
 
 /// The gateway bounds each of its own waits, so this only guards against a bug.
 const STEP_TIMEOUT: Duration = Duration::from_secs(150);
 
-pub async fn checks(catalog: &Catalog, probes: &[Probe]) -> Result<Vec<Check>> {
-    let _progress = Progress::start("Mounting the gateway");
+pub async fn checks(api: &Api, catalog: &Catalog, probes: &[Probe]) -> Result<Vec<Check>> {
+    let _wait = api.waiting("Mounting the gateway");
     let (mount, began) = (Mount::new(&catalog.config), Instant::now());
     let mut command = tokio::process::Command::new(&mount.command);
     command.args(mount.args()).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -58,7 +58,7 @@ pub async fn checks(catalog: &Catalog, probes: &[Probe]) -> Result<Vec<Check>> {
 async fn list(client: &Peer<RoleClient>, catalog: &Catalog, began: Instant) -> Result<String> {
     let listed = step(client.list_all_tools()).await?;
     let (took, listed_size) =
-        (output::duration(began.elapsed()), output::size(json!(listed).to_string().len()));
+        (words::duration(began.elapsed()), words::size(json!(listed).to_string().len()));
     let behind: Vec<_> = catalog
         .browse()
         .map(|it| &it.tool.item)
@@ -67,9 +67,9 @@ async fn list(client: &Peer<RoleClient>, catalog: &Catalog, began: Instant) -> R
         .collect();
     Ok(format!(
         "lists {} ({listed_size}) for the servers' {} ({}) · {took}",
-        output::count(listed.len(), "tool"),
+        words::count(listed.len(), "tool"),
         behind.len(),
-        output::size(behind.iter().sum()),
+        words::size(behind.iter().sum()),
     ))
 }
 

@@ -1,10 +1,7 @@
 //! The gateway's own servers. Each is an ordinary rmcp server, mounted in memory.
 
-mod inspector;
-
 use std::sync::Arc;
 
-pub use inspector::Inspector;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, GetPromptRequestParams,
     GetPromptResponse, GetPromptResult, JsonObject, ListPromptsResult, ListResourcesResult,

@@ -6,17 +6,17 @@ use futures_util::future::join_all;
 use gateway_agent::Model;
 use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::orchestration::{Orchestration, WorkerChoice};
-use gateway_config::{Config, ORCHESTRATOR, Overrides, search_path};
+use gateway_config::{Config, ORCHESTRATOR, search_path};
 use gateway_runs::sandbox::Backend;
 use gateway_runs::worker_tools::diagnostics;
 use gateway_runs::{Library, OneOffWorker, git};
 
 use super::check::{Check, Section};
-use crate::cli::output::{self, Progress};
+use crate::{Api, words};
 
 const SECTION: Section = Section::Orchestrator;
 
-pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
+pub async fn checks(api: &Api, config: &Config) -> Vec<Check> {
     if !config.served().any(|server| server.name == ORCHESTRATOR) {
         return Vec::new();
     }
@@ -59,7 +59,7 @@ pub async fn checks(config: &Config, overrides: &Overrides) -> Vec<Check> {
         Backend::find(settings.isolation, &settings.container).await.map(describe_level),
     ));
     if config.has_orchestration() {
-        checks.extend(worker_checks(config, overrides, &settings, &library, &names).await);
+        checks.extend(worker_checks(api, config, &settings, &library, &names).await);
         checks.extend(language_check(&settings));
     } else {
         checks.push(Check::passed(SECTION, names[0], "is installed, and is what runs will use"));
@@ -138,13 +138,13 @@ fn describe_level(level: Backend) -> Check {
 
 /// Opens a session with each worker, and with each model that is named for it. No model is called.
 async fn worker_checks(
+    api: &Api,
     config: &Config,
-    overrides: &Overrides,
     settings: &Orchestration,
     library: &Library,
     names: &[&str],
 ) -> Vec<Check> {
-    let _progress = Progress::start("Starting the workers");
+    let _wait = api.waiting("Starting the workers");
     let of_roles = library.roles.values().flatten().map(|role| WorkerChoice {
         worker: role.entry.worker.clone(),
         model: role.entry.model.clone(),
@@ -158,7 +158,7 @@ async fn worker_checks(
             .map_err(|error| Problem::file("write", &std::env::temp_dir(), error))?;
         let (began, model) = (std::time::Instant::now(), model.as_deref());
         let one_off = OneOffWorker {
-            overrides,
+            overrides: &api.overrides,
             folder: folder.path(),
             role: "verifier",
             seat: Some((worker, model)),
@@ -172,7 +172,7 @@ async fn worker_checks(
         };
         one_off
             .run(async |_| {
-                Ok(format!("opens a session{of_provider} · {}", output::duration(began.elapsed())))
+                Ok(format!("opens a session{of_provider} · {}", words::duration(began.elapsed())))
             })
             .await
     };

@@ -2,21 +2,21 @@
 //! so the two cannot disagree.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use gateway_base::process;
-use gateway_config::{BUILT_IN, Scope};
+use gateway_api::Api;
+use gateway_api::usage::Grouping;
+use gateway_base::problem::{Cause, Problem, Result};
+use gateway_config::{BUILT_IN, Overrides, Scope, duration};
 use gateway_mcp::protocol::meta;
+use gateway_relay::built_in::{self, Answer, Context, Service, text};
+use gateway_relay::router::Gateway;
+use gateway_relay::upstream::Identity;
 use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::oneshot;
 
-use super::{Answer, Context, Service, text};
-use crate::router::Gateway;
-use crate::upstream::Identity;
-
-/// `doctor` may have to install servers and index their tools.
-const COMMAND_TIMEOUT: Duration = Duration::from_mins(30);
+use super::{doctor, logs, output, status, usage};
 
 /// Name, description, whether it takes a server, and whether it is read-only.
 const TOOLS: [(&str, &str, bool, bool); 5] = [
@@ -56,34 +56,75 @@ const PROMPTS: [(&str, &str, &str); 2] = [
     ),
 ];
 
-pub struct Inspector(pub Weak<Gateway>);
+struct Inspector(Weak<Gateway>);
+
+pub fn mount(gateway: &Arc<Gateway>) {
+    built_in::mount(gateway, Inspector(Arc::downgrade(gateway)).into());
+}
 
 impl Inspector {
     fn gateway(&self) -> Result<Arc<Gateway>, String> {
         self.0.upgrade().ok_or_else(|| "The gateway is shutting down".into())
     }
 
-    async fn command(&self, args: &[&str]) -> Result<String, String> {
-        let mut command = self.gateway()?.config().locations.own_command();
-        command.args(args).env("NO_COLOR", "1");
-        let output = process::output_of(command, COMMAND_TIMEOUT).await;
-        let output = output.map_err(|error| error.to_string())?;
-        let text = format!("{}{}", output.stdout, output.stderr);
-        match output.code {
-            None => Err(format!("The command {}", output.describe_failure())),
-            // A report of failures is still a good report.
-            Some(code) if code == 0 || !output.stdout.is_empty() => Ok(text),
-            Some(_) => Err(text),
-        }
+    /// Operations read files and wait for locks, so each gets a thread apart from the relay's.
+    /// Dropping this stops the operation.
+    async fn present(
+        &self,
+        operation: impl AsyncFnOnce(&Api) -> Result<String> + Send + 'static,
+    ) -> Result<String, String> {
+        let config = self.gateway()?.config().locations.explicit.clone();
+        let (mut sender, outcome) = oneshot::channel();
+        let work = move || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+            let api = Api::new(Overrides { config, ..Overrides::default() }, mount);
+            let text = runtime.block_on(async {
+                let mut working = Box::pin(operation(&api));
+                tokio::select! {
+                    text = &mut working => return text,
+                    () = sender.closed() => api.stop(),
+                }
+                working.await
+            });
+            runtime.shutdown_background();
+            sender.send(text).ok()
+        };
+        std::thread::Builder::new().spawn(work).map_err(|error| error.to_string())?;
+        let failure = Problem::new(Cause::System, "the operation ended without a result", "");
+        outcome.await.unwrap_or(Err(failure)).map_err(|problem| problem.to_string())
     }
 
     async fn status(&self) -> Result<String, String> {
         // A last error quotes the stderr of any host's process.
-        if self.gateway()?.has_many_hosts() {
-            self.command(&["mcp-status", "--no-last-errors"]).await
-        } else {
-            self.command(&["mcp-status"]).await
-        }
+        let hides_errors = self.gateway()?.has_many_hosts();
+        self.present(async move |api| {
+            let (mut report, locations) = (api.status().await?, api.locations()?);
+            if hides_errors {
+                for row in &mut report.servers {
+                    row.live.last_error = None;
+                }
+            }
+            Ok(output::for_host(|| status::render(&report, &locations)))
+        })
+        .await
+    }
+
+    async fn doctor(&self) -> Result<String, String> {
+        self.present(async |api| {
+            let (diagnosis, locations) = (api.doctor(false).await?, api.locations()?);
+            Ok(output::for_host(|| doctor::render(&diagnosis, &locations)))
+        })
+        .await
+    }
+
+    async fn usage(&self) -> Result<String, String> {
+        let since = duration::parse(usage::USUAL_PERIOD)?;
+        self.present(async move |api| {
+            let report = api.usage(since, Grouping::Tool).await?;
+            Ok(output::for_host(|| usage::render(&report, usage::USUAL_PERIOD)))
+        })
+        .await
     }
 
     /// The log file has the stderr of every host's process.
@@ -92,7 +133,14 @@ impl Inspector {
         let config = gateway.config();
         let entry = config.server(server).map_err(|problem| problem.to_string())?;
         if !gateway.has_many_hosts() || entry.scope != Scope::Session || entry.is_remote() {
-            return self.command(&["logs", "--", server]).await;
+            let server = server.to_owned();
+            let reading = self.present(async move |api| {
+                let logs = api.logs(&server, logs::USUAL_LINES)?;
+                Ok(output::for_host(|| {
+                    logs::describe_absence(&logs).unwrap_or(logs::render(&logs))
+                }))
+            });
+            return reading.await;
         }
         let stderr = gateway.pool.stderr_for(&entry.name, host);
         if stderr.is_empty() {
@@ -134,7 +182,9 @@ impl Service for Inspector {
             "status" => self.status().await,
             "logs" => self.logs(server, host).await,
             "restart" => self.restart(server, host).await,
-            command => self.command(&[command]).await,
+            "doctor" => self.doctor().await,
+            "usage" => self.usage().await,
+            _ => Err(format!("There is no tool `{tool}`.")),
         }
         .map(text)
     }
@@ -145,8 +195,7 @@ impl Service for Inspector {
 
     async fn prompt(&self, name: &str, _: JsonObject) -> Option<String> {
         let (_, _, task) = PROMPTS.into_iter().find(|prompt| prompt.0 == name)?;
-        let report =
-            if name == "mcp-status" { self.status().await } else { self.command(&[name]).await };
+        let report = if name == "mcp-status" { self.status().await } else { self.doctor().await };
         let report = report.unwrap_or_else(|failure| failure);
         Some(format!("Below is the output of `gateway {name}`. {task}\n\n{report}"))
     }

@@ -9,7 +9,7 @@ use gateway_hosts::import::Plan;
 use gateway_hosts::{HostFile, Mount, Mounting};
 
 use super::check::{Check, Section};
-use crate::cli::output;
+use crate::words;
 
 pub fn checks(config: &Config) -> Vec<Check> {
     let mount = Mount::new(config);
@@ -61,7 +61,7 @@ pub fn is_local_config_exposed(config: &Config) -> bool {
 /// `None` for a file that has nothing to do with MCP, as an editor's settings may not.
 fn check(config: &Config, mount: &Mount, file: &HostFile) -> Option<Check> {
     let (name, title) =
-        (output::shorten_paths(&file.path.to_string_lossy(), &config.locations), &file.host.title);
+        (words::shorten_paths(&file.path.to_string_lossy(), &config.locations), &file.host.title);
     let editor = match Editor::open(&file.path) {
         Ok(editor) => editor,
         // A project's file is this project's fault. A user's is that editor's.
@@ -81,7 +81,7 @@ fn check(config: &Config, mount: &Mount, file: &HostFile) -> Option<Check> {
         Mounting::Missing => {
             let detail = format!(
                 "missing: {title} has {}, but not the gateway",
-                output::count(plan.servers.len(), "server")
+                words::count(plan.servers.len(), "server")
             );
             return Some(
                 Check::passed(Section::Editors, &name, detail)

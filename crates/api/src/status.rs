@@ -1,14 +1,17 @@
 //! What is known of each server: from the config, the cache, and the gateways that are running.
 
-use gateway_base::problem::{Cause, Problem};
+use gateway_base::problem::{Cause, Problem, Result};
 use gateway_config::{Expose, FileInForce, Scope, ServerConfig};
 use gateway_mcp::protocol::{Abilities, ListKind, Version};
 use gateway_relay::catalog::Catalog;
 use gateway_relay::router::Gateway;
 use gateway_relay::serve::live::{self, LiveGateway};
+use gateway_relay::upstream::CopyState;
 use indexmap::IndexSet;
 use serde::Serialize;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::Api;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,7 +29,7 @@ pub struct Report {
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub name: String,
-    pub state: String,
+    pub state: State,
     /// How many tools it serves. 0 until it has been probed.
     pub tools: usize,
     /// The tools whose changed definitions await approval.
@@ -50,12 +53,29 @@ pub struct Row {
     pub live: Live,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Running,
+    Starting,
+    Unresponsive,
+    Ready,
+    NotProbed,
+    Disabled,
+    Invalid,
+    Untrusted,
+    MissingKey,
+    MissingProgram,
+    NeedsLogin,
+    Failed,
+}
+
 /// What the running gateways that have this very launch know of it, together.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Live {
     #[serde(skip)]
-    state: Option<String>,
+    state: Option<CopyState>,
     pub pids: IndexSet<u32>,
     /// Resident, with all that those processes have started.
     pub memory_bytes: u64,
@@ -66,8 +86,21 @@ pub struct Live {
     pub last_error: Option<String>,
 }
 
+impl Api {
+    /// Launches nothing.
+    pub async fn status(&self) -> Result<Report> {
+        Ok(Report::new(&*self.gateway()?).await)
+    }
+
+    pub async fn status_after_probing(&self) -> Result<Report> {
+        let gateway = self.gateway()?;
+        self.with_servers(&gateway, async { Ok(self.probe(&gateway, |_| true).await) }).await?;
+        Ok(Report::new(&gateway).await)
+    }
+}
+
 impl Report {
-    pub async fn new(gateway: &Gateway) -> Self {
+    async fn new(gateway: &Gateway) -> Self {
         let (config, catalog) = (gateway.config(), gateway.catalog(Abilities::empty(), None));
         let gateways = live::ask_all(&config.locations).await;
         let mut servers: Vec<_> =
@@ -108,20 +141,23 @@ impl Row {
             std::cmp::Reverse(tools.iter().filter(|it| it.category == name).count())
         });
         let count = |kind| schemas.map_or(0, |schemas| schemas.items(kind).len());
-        let state = match problem.as_ref().map(|problem| problem.cause) {
-            _ if !config.enabled => "disabled",
-            None if schemas.is_some() => "ready",
-            None => "not-probed",
-            Some(Cause::Invalid) => "invalid",
-            Some(Cause::Untrusted) => "untrusted",
-            Some(Cause::MissingKey) => "missing-key",
-            Some(Cause::MissingProgram) => "missing-program",
-            Some(Cause::NeedsLogin) => "needs-login",
-            Some(_) => "failed",
+        let state = match (live.state, problem.as_ref().map(|problem| problem.cause)) {
+            (Some(CopyState::Running), _) => State::Running,
+            (Some(CopyState::Starting), _) => State::Starting,
+            (Some(CopyState::Unresponsive), _) => State::Unresponsive,
+            _ if !config.enabled => State::Disabled,
+            (_, None) if schemas.is_some() => State::Ready,
+            (_, None) => State::NotProbed,
+            (_, Some(Cause::Invalid)) => State::Invalid,
+            (_, Some(Cause::Untrusted)) => State::Untrusted,
+            (_, Some(Cause::MissingKey)) => State::MissingKey,
+            (_, Some(Cause::MissingProgram)) => State::MissingProgram,
+            (_, Some(Cause::NeedsLogin)) => State::NeedsLogin,
+            (_, Some(_)) => State::Failed,
         };
         Self {
             name: config.name.clone(),
-            state: live.state.clone().unwrap_or_else(|| state.into()),
+            state,
             tools: tools.len(),
             held_tools: catalog.source(&config.name).map(|it| it.held.clone()).unwrap_or_default(),
             prompts: count(ListKind::Prompts),
@@ -151,8 +187,8 @@ impl Live {
             };
             let Some(server) = gateway.servers.iter().find(is_this) else { continue };
             // Of several copies, the one that is not simply running is the news.
-            let states = server.copies.iter().map(|copy| copy.state.clone());
-            live.state = states.chain(live.state).max_by_key(|state| state != "running");
+            let states = server.copies.iter().map(|copy| copy.state);
+            live.state = states.chain(live.state).max_by_key(|state| *state != CopyState::Running);
             live.pids.extend(server.copies.iter().filter_map(|copy| copy.pid));
             live.hosts.extend(gateway.hosts.iter().filter(|_| !server.copies.is_empty()).cloned());
             live.calls += server.tally.calls;

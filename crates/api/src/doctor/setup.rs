@@ -12,8 +12,8 @@ use indexmap::IndexSet;
 
 use super::check::{Check, Section};
 use super::editors;
-use crate::cli::output;
-use crate::cli::probe::Probe;
+use crate::probe::Probe;
+use crate::words;
 
 /// A first call waits this long, and some hosts give a call only a minute.
 const SLOW_START: Duration = Duration::from_secs(15);
@@ -33,7 +33,7 @@ pub fn config_checks(config: &Config) -> Vec<Check> {
             parts => {
                 let detail = format!(
                     "{path} has {} that you have not approved",
-                    output::count(parts, "part")
+                    words::count(parts, "part")
                 );
                 Check::warned(Section::Config, name, &Problem::untrusted(detail))
             }
@@ -122,7 +122,7 @@ pub fn server_warnings(probe: &Probe, catalog: &Catalog) -> Vec<Problem> {
             let names: Vec<_> = changes.iter().take(5).map(|change| change.tool.as_str()).collect();
             let detail = format!(
                 "{} changed{held}: {}",
-                output::count(changes.len(), "tool"),
+                words::count(changes.len(), "tool"),
                 names.join(", ")
             );
             warnings.push(Problem::new(
@@ -178,7 +178,7 @@ pub fn name_check(catalog: &Catalog) -> Option<Check> {
         let more = if names.len() > 5 { ", …" } else { "" };
         format!(
             "{} {what}: {}{more}",
-            output::count(names.len(), "name"),
+            words::count(names.len(), "name"),
             Vec::from_iter(names.into_iter().take(5)).join(", ")
         )
     });
