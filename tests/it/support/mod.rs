@@ -5,6 +5,7 @@ mod http;
 mod mock;
 pub mod project;
 mod sandbox;
+mod watchdog;
 
 use std::time::{Duration, Instant};
 

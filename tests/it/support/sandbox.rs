@@ -7,11 +7,13 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::watchdog::Watchdog;
 use super::{Era, Host, Mock};
 
 /// A home folder and a project, with an environment of their own.
 pub struct Sandbox {
     _folder: TempDir,
+    _watchdog: Watchdog,
     pub root: PathBuf,
     pub env: BTreeMap<String, String>,
     /// Where commands run, under `root`.
@@ -31,7 +33,13 @@ impl Sandbox {
         let home = root.join("home").display().to_string();
         let env = [("HOME", &*home), ("PATH", "/usr/bin:/bin")]
             .map(|(name, value)| (name.into(), value.into()));
-        let sandbox = Self { _folder: folder, root, env: env.into(), working: "project" };
+        let sandbox = Self {
+            _folder: folder,
+            _watchdog: Watchdog::start(),
+            root,
+            env: env.into(),
+            working: "project",
+        };
         ["home", "project"].iter().for_each(|name| fs::create_dir(sandbox.path(name)).unwrap());
         sandbox
     }
