@@ -28,17 +28,19 @@ fn main() {
         [] => {
             relay::run();
             features::run("");
+            features::stalls::run();
             runs::run();
             agent::run();
         }
         ["relay"] => relay::run(),
         ["features"] => features::run(""),
         ["features", filter] => features::run(filter),
+        ["stalls"] => features::stalls::run(),
         ["runs"] => runs::run(),
         ["agent"] => agent::run(),
         ["search", data, ref options @ ..] => search::run(data.as_ref(), options),
         _ => {
-            eprintln!("Name one of: relay, features [FILTER], runs, agent, search DATA");
+            eprintln!("Name one of: relay, features [FILTER], stalls, runs, agent, search DATA");
             std::process::exit(2);
         }
     }

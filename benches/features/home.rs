@@ -77,12 +77,12 @@ impl Home {
         Round { time, cpu, replies: vec![reply.into()] }
     }
 
-    fn write(&self, name: &str, content: &Value) -> PathBuf {
+    pub fn write(&self, name: &str, content: &Value) -> PathBuf {
         fs::write(self.path(name), content.to_string()).unwrap();
         self.path(name)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(FOLDER).join(name)
     }
 }

@@ -2,6 +2,7 @@
 
 mod home;
 mod host;
+pub mod stalls;
 mod tasks;
 
 use std::time::{Duration, Instant};

@@ -157,7 +157,7 @@ impl Task {
     }
 
     /// A call whose result is this much text.
-    fn text(bytes: usize) -> Self {
+    pub fn text(bytes: usize) -> Self {
         Self::call("up__echo", json!({"steps": [{"text": bytes}]}))
             .expect(LINE_END, bytes.div_ceil(LINE_BYTES))
     }
