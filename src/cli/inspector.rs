@@ -2,10 +2,12 @@
 //! so the two cannot disagree.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use gateway_api::Api;
 use gateway_api::usage::Grouping;
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::transaction;
 use gateway_config::{BUILT_IN, Overrides, Scope, duration};
 use gateway_mcp::protocol::meta;
 use gateway_relay::built_in::{self, Answer, Context, Service, text};
@@ -14,9 +16,14 @@ use gateway_relay::upstream::Identity;
 use rmcp::model::{JsonObject, Prompt, Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::{doctor, logs, output, status, usage};
+
+/// `doctor` may have to install servers and index their tools.
+const TIME_LIMIT: Duration = Duration::from_mins(30);
+/// Each operation holds a whole config and catalog, so further ones wait their turn.
+static TURNS: Semaphore = Semaphore::const_new(4);
 
 /// Name, description, whether it takes a server, and whether it is read-only.
 const TOOLS: [(&str, &str, bool, bool); 5] = [
@@ -75,11 +82,14 @@ impl Inspector {
     ) -> Result<String, String> {
         let config = self.gateway()?.config().locations.explicit.clone();
         let (mut sender, outcome) = oneshot::channel();
+        let turn = TURNS.acquire().await;
         let work = move || {
+            let _turn = turn;
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
             let api = Api::new(Overrides { config, ..Overrides::default() }, mount);
             let text = runtime.block_on(async {
+                transaction::recover(&api.locations()?.state)?;
                 let mut working = Box::pin(operation(&api));
                 tokio::select! {
                     text = &mut working => return text,
@@ -92,7 +102,9 @@ impl Inspector {
         };
         std::thread::Builder::new().spawn(work).map_err(|error| error.to_string())?;
         let failure = Problem::new(Cause::System, "the operation ended without a result", "");
-        outcome.await.unwrap_or(Err(failure)).map_err(|problem| problem.to_string())
+        let outcome = tokio::time::timeout(TIME_LIMIT, outcome).await;
+        let outcome = outcome.map_err(|_| "The operation did not finish in time.")?;
+        outcome.unwrap_or(Err(failure)).map_err(|problem| problem.to_string())
     }
 
     async fn status(&self) -> Result<String, String> {

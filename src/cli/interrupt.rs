@@ -16,13 +16,17 @@ static STOP: Mutex<Option<oneshot::Sender<()>>> = Mutex::new(None);
 
 /// Drops `work` when the process is asked to end. At any other time, that ends the process.
 pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (stop, stopped) = oneshot::channel();
+    let (stop, mut stopped) = oneshot::channel();
     *STOP.locked() = Some(stop);
     listen();
-    tokio::select! {
+    let interrupted = || Problem::new(Cause::Stopped, "interrupted", "");
+    let outcome = tokio::select! {
         outcome = work => outcome,
-        Ok(()) = stopped => Err(Problem::new(Cause::Stopped, "interrupted", "")),
-    }
+        Ok(()) = &mut stopped => return Err(interrupted()),
+    };
+    // The request may have come during the last stretch of the work, and been counted as heard.
+    stopped.close();
+    if stopped.try_recv().is_ok() { Err(interrupted()) } else { outcome }
 }
 
 /// From now on, a request to end waits for a change to the user's files that is under way.

@@ -32,6 +32,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use futures_util::future::maybe_done;
 use gateway_api::Api;
 use gateway_api::switch::Action;
 use gateway_base::problem::{Cause, Problem, Result};
@@ -303,13 +304,17 @@ impl Command {
 impl Context {
     /// On Ctrl-C, lets the operation stop its servers, which are out of the terminal's reach.
     async fn stoppable<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut operation = Box::pin(operation);
-        let outcome = interrupt::interruptible(async { Ok((&mut operation).await) }).await;
-        if outcome.is_err() {
+        let mut operation = Box::pin(maybe_done(operation));
+        let finished = interrupt::interruptible(async {
+            (&mut operation).await;
+            Ok(())
+        });
+        if let Err(interruption) = finished.await {
             self.api.stop();
-            let _ = operation.await;
+            operation.await;
+            return Err(interruption);
         }
-        outcome.flatten()
+        operation.as_mut().take_output().expect("it has finished")
     }
 }
 

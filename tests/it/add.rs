@@ -170,6 +170,18 @@ fn a_runtime_is_found_through_the_login_shell_when_the_path_is_bare() {
 }
 
 #[test]
+fn the_doctor_tool_finds_a_runtime_that_was_installed_while_the_gateway_ran() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("SHELL", "/bin/sh");
+    sandbox.servers(json!({"mock": {"command": "runner"}}));
+    let mut host = sandbox.host();
+    assert_contains!(text(&host.call("gateway__doctor", json!({}))), "was not found");
+    write_runner(&sandbox, "home/tools/runner", &sandbox.mock("mock", json!({})));
+    sandbox.write("home/.profile", "PATH=$HOME/tools:$PATH\n");
+    assert_contains!(text(&host.call("gateway__doctor", json!({}))), "Everything works");
+}
+
+#[test]
 fn npx_installs_nothing_if_forbidden_and_is_skipped_once_it_has_the_exact_version() {
     let mut sandbox = Sandbox::new();
     let mock = sandbox.mock("mock", json!({}));

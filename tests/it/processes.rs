@@ -136,6 +136,24 @@ fn a_daemon_ends_with_its_server_unless_it_is_to_be_kept() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn what_a_hook_has_left_running_outlives_a_killed_gateway() {
+    let sandbox = Sandbox::new();
+    let mock = sandbox.mock("mock", json!({}));
+    let hook = json!({"type": "command", "command": "sleep 600 >/dev/null 2>&1 & echo $! >~/pid"});
+    let hooks = json!({"PreToolUse": [{"hooks": [hook]}]});
+    sandbox.config(json!({"mcpServers": {"mock": mock.entry_with(json!({}))}, "hooks": hooks}));
+    let mut host = sandbox.host();
+    report(&host.call("mock__echo", steps(json!([{"spawnDaemon": 600}]))));
+    let daemon = mock.entries("sleeper")[0]["sleeper"].as_u64().unwrap();
+    host.process().kill().unwrap();
+    until("the daemon's end", || !is_alive(daemon));
+    let left = sandbox.read("home/pid").trim().parse().unwrap();
+    assert!(is_alive(left));
+    signal(left, "KILL");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn a_server_leads_a_session_that_no_terminal_can_stop() {
     let (sandbox, _mock) = Sandbox::with_mock(json!({}));
     let mut host = sandbox.host();

@@ -3,10 +3,11 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use gateway_base::files;
+use gateway_base::sync::Lock;
 
 use super::Locations;
 
@@ -16,13 +17,15 @@ const SHELL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Asking a shell can take a second, which is too long for every start of the gateway.
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
-static FALLBACK: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+static FALLBACK: LazyLock<Mutex<Vec<PathBuf>>> = LazyLock::new(|| fallback_folders().into());
+
+fn fallback_folders() -> Vec<PathBuf> {
     let Ok(locations) = Locations::find() else { return Vec::new() };
     let of_shell = shell_path(&locations).unwrap_or_default();
     let folders = env::split_paths(&of_shell)
         .chain(USUAL_FOLDERS.map(|folder| locations.user_home.join(folder)));
     folders.filter(|folder| folder.is_absolute() && folder.is_dir()).collect()
-});
+}
 
 /// Looks on `path`, and then where the user's terminal would.
 pub fn find(command: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
@@ -49,7 +52,7 @@ pub fn find_installed(command: &str) -> Option<PathBuf> {
 /// `path`, and after it the folders of the user's terminal.
 pub fn widened(path: &OsStr) -> OsString {
     let mut folders: indexmap::IndexSet<_> =
-        env::split_paths(path).chain(FALLBACK.iter().cloned()).collect();
+        env::split_paths(path).chain(FALLBACK.locked().clone()).collect();
     folders.retain(|folder| !folder.as_os_str().is_empty());
     env::join_paths(folders).unwrap_or_else(|_| path.into())
 }
@@ -57,6 +60,11 @@ pub fn widened(path: &OsStr) -> OsString {
 /// Has the shell asked again, for a command that is run after installing something.
 pub fn forget(locations: &Locations) {
     let _ = std::fs::remove_file(memo(locations));
+    if let Some(folders) = LazyLock::get(&FALLBACK) {
+        // The old answer serves other threads until the shell has given the new one.
+        let new = fallback_folders();
+        *folders.locked() = new;
+    }
 }
 
 fn shell_path(locations: &Locations) -> Option<String> {

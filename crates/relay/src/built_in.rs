@@ -141,9 +141,10 @@ impl<S: Service> ServerHandler for Handler<S> {
     async fn get_prompt(
         &self,
         request: GetPromptRequestParams,
-        _: Context,
+        context: Context,
     ) -> Result<GetPromptResponse, ErrorData> {
-        let text = self.0.prompt(&request.name, request.arguments.unwrap_or_default()).await;
+        let writing = self.0.prompt(&request.name, request.arguments.unwrap_or_default());
+        let text = context.ct.run_until_cancelled(writing).await.flatten();
         let text = text.ok_or_else(|| ErrorData::invalid_params("Unknown prompt", None))?;
         Ok(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).into())
     }

@@ -175,12 +175,18 @@ pub fn socket_folder(preferred: &Path, id: &str) -> io::Result<PathBuf> {
     let is_short = preferred.as_os_str().len() <= 70;
     let folder =
         if is_short { preferred.into() } else { PathBuf::from(format!("/tmp/gateway-{id}")) };
-    create_private_folder(&folder)?;
+    claim_folder(&folder)?;
+    Ok(folder)
+}
+
+/// Creates a private folder, and refuses one that is there already and is not private.
+pub fn claim_folder(folder: &Path) -> io::Result<()> {
+    create_private_folder(folder)?;
     let metadata = folder.symlink_metadata()?;
     if metadata.uid() != rustix::process::getuid().as_raw() || metadata.mode() & 0o077 != 0 {
         return Err(io::Error::other(format!("other users have access to {}", folder.display())));
     }
-    Ok(folder)
+    Ok(())
 }
 
 /// A socket for this user's other processes.

@@ -175,3 +175,8 @@ pub fn private_file_permissions() -> Option<Permissions> {
 pub fn is_readable_by_others(_: &Path) -> bool {
     false
 }
+
+/// The folders of a profile are private already.
+pub fn claim_folder(folder: &Path) -> io::Result<()> {
+    create_private_folder(folder)
+}

@@ -18,18 +18,19 @@ pub(super) const VARIABLE: &str = "GATEWAY_PROCESS";
 const GRACE: Duration = Duration::from_secs(1);
 
 /// How each mark of this gateway's begins. The time tells it from an earlier one with its id.
-pub(super) static PREFIX: LazyLock<String> =
+static PREFIX: LazyLock<String> =
     LazyLock::new(|| format!("{:x}-{:x}-", std::process::id(), clock::now()));
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
-/// An entry of the environment, as `NAME=value`.
-pub(super) struct Mark(OsString);
+pub(super) struct Mark {
+    pub value: String,
+}
 
 impl Mark {
     pub fn put_on(command: &mut Command) -> Self {
         let value = format!("{}{}", *PREFIX, COUNT.fetch_add(1, Relaxed));
         command.env(VARIABLE, &value);
-        Self(format!("{VARIABLE}={value}").into())
+        Self { value }
     }
 
     /// Blocks until they have gone. On Windows their job has ended them already.
@@ -49,8 +50,9 @@ impl Mark {
         let Ok(mut system) = System::new() else { return false };
         let wanted = ProcessRefreshKind::nothing().without_tasks().with_environ(UpdateKind::Always);
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
+        let entry = OsString::from(format!("{VARIABLE}={}", self.value));
         let mut is_found = false;
-        for process in system.processes().values().filter(|it| it.environ().contains(&self.0)) {
+        for process in system.processes().values().filter(|it| it.environ().contains(&entry)) {
             is_found = true;
             if let Some(signal) = signal {
                 let _ = process.kill_with(signal);

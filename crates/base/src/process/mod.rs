@@ -62,7 +62,8 @@ impl Process {
             Reach::Group | Reach::Request => None,
         };
         // This comes first, so that there is no moment at which a kill would leave an orphan.
-        let guard = if reach == Reach::Request { None } else { Some(OrphanGuard::new()) };
+        let guard =
+            if reach == Reach::Request { None } else { Some(OrphanGuard::new(mark.as_ref())) };
         let mut command = CommandWrap::from(command);
         platform::isolate(&mut command);
         let child = command.spawn()?;
@@ -85,6 +86,17 @@ impl Process {
         let _ = timeout(grace, emptied).await;
         let _ = self.child.start_kill();
         let _ = timeout(grace, self.child.wait()).await;
+        self.settle().await;
+    }
+
+    /// Kills it at once, and waits until all that ends with it has gone.
+    pub async fn kill(mut self) {
+        let _ = self.child.start_kill();
+        let _ = self.child.wait().await;
+        self.settle().await;
+    }
+
+    async fn settle(mut self) {
         if let Some(mark) = self.mark.take() {
             let _ = tokio::task::spawn_blocking(move || mark.end_bearers()).await;
         }

@@ -10,73 +10,78 @@ use std::sync::Mutex;
 
 use process_wrap::std::CommandWrap;
 
-use super::descendants;
+use super::descendants::{self, Mark};
 use crate::platform;
 use crate::sync::Lock;
 
 /// Each line fills or empties one numbered slot, since a shell reads a byte at a time and is slow
 /// to search a list. Servers see their stdin close at the same moment as it does, so they get a
-/// second to go by themselves. `$0` is how this gateway's marks begin.
-const WATCHER: &str = r#"trap '' HUP INT TERM; PATH=$PATH:/usr/bin:/bin; count=0; groups=
-while read -r slot group; do
+/// second to go by themselves. `$0` is the variable that holds a mark.
+const WATCHER: &str = r#"trap '' HUP INT TERM; PATH=$PATH:/usr/bin:/bin; count=0; groups=; marks=
+while read -r slot mark group; do
     [ "$slot" != done ] || exit
-    eval "slot$slot=\$group"
-    [ "$slot" -lt $count ] || { count=$((slot + 1)); groups="$groups \$slot$slot"; }
+    eval "mark$slot=\$mark group$slot=\$group"
+    [ "$slot" -ge $count ] || continue
+    count=$((slot + 1)); groups="$groups \$group$slot"; marks="$marks \$mark$slot"
 done
-eval "set -- $groups"
+eval "set -- $groups; marks=\"$marks\""
+patterns=; for mark in none $marks; do patterns="$patterns -e $0=$mark"; done
 for signal in TERM KILL; do
     sleep 1
-    kill -s $signal -- "$@" $(grep -ls "$0" /proc/[0-9]*/environ | cut -d/ -f3)
+    kill -s $signal -- "$@" $(grep -lszxF $patterns /proc/[0-9]*/environ | cut -d/ -f3)
 done"#;
 
 static WATCHED: Mutex<Watched> = Mutex::new(Watched { slots: Vec::new(), pipe: None });
 
 struct Watched {
-    slots: Vec<Slot>,
+    slots: Vec<Option<Ward>>,
     /// To the watcher, which exists only while a slot is taken.
     pipe: Option<PipeWriter>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Slot {
-    Free,
-    /// For a process that is about to start.
-    Reserved,
-    Group(u32),
+/// What the watcher is to end.
+struct Ward {
+    mark: String,
+    /// `None` while the process is about to start.
+    leader: Option<u32>,
 }
 
 /// Keeps the watcher running until it is dropped.
 pub(super) struct OrphanGuard {
     slot: usize,
+    mark: String,
 }
 
 impl OrphanGuard {
-    pub fn new() -> Self {
+    pub fn new(mark: Option<&Mark>) -> Self {
+        let mark = mark.map_or("none".into(), |mark| mark.value.clone());
         let mut watched = WATCHED.locked();
-        let free = watched.slots.iter().position(|slot| *slot == Slot::Free);
+        let free = watched.slots.iter().position(Option::is_none);
         let slot = free.unwrap_or(watched.slots.len());
         if free.is_none() {
-            watched.slots.push(Slot::Free);
+            watched.slots.push(None);
         }
-        watched.set(slot, Slot::Reserved);
-        Self { slot }
+        watched.set(slot, Some(Ward { mark: mark.clone(), leader: None }));
+        Self { slot, mark }
     }
 
     pub fn watch(&self, leader: u32) {
-        WATCHED.locked().set(self.slot, Slot::Group(leader));
+        WATCHED
+            .locked()
+            .set(self.slot, Some(Ward { mark: self.mark.clone(), leader: Some(leader) }));
     }
 }
 
 impl Drop for OrphanGuard {
     fn drop(&mut self) {
-        WATCHED.locked().set(self.slot, Slot::Free);
+        WATCHED.locked().set(self.slot, None);
     }
 }
 
 impl Watched {
-    fn set(&mut self, slot: usize, content: Slot) {
+    fn set(&mut self, slot: usize, content: Option<Ward>) {
         self.slots[slot] = content;
-        if self.slots.iter().all(|slot| *slot == Slot::Free) {
+        if self.slots.iter().all(Option::is_none) {
             self.tell("done\n");
             *self = Self { slots: Vec::new(), pipe: None };
         } else if cfg!(unix) && !self.tell(&self.line(slot)) {
@@ -88,9 +93,10 @@ impl Watched {
     }
 
     fn line(&self, slot: usize) -> String {
-        match self.slots[slot] {
-            Slot::Group(leader) => format!("{slot} -{leader}\n"),
-            Slot::Free | Slot::Reserved => format!("{slot}\n"),
+        match &self.slots[slot] {
+            Some(Ward { mark, leader: Some(leader) }) => format!("{slot} {mark} -{leader}\n"),
+            Some(Ward { mark, leader: None }) => format!("{slot} {mark}\n"),
+            None => format!("{slot}\n"),
         }
     }
 
@@ -104,7 +110,7 @@ fn start_watcher(lines: &str) -> io::Result<PipeWriter> {
     let (reader, mut writer) = io::pipe()?;
     writer.write_all(lines.as_bytes())?;
     let mut command = platform::shell(WATCHER).into_std();
-    command.arg(format!("{}={}", descendants::VARIABLE, *descendants::PREFIX));
+    command.arg(descendants::VARIABLE);
     // It must outlast the clean-up of an outer gateway, which has marked this one.
     command.env_remove(descendants::VARIABLE).current_dir("/");
     command.stdin(reader).stdout(Stdio::null()).stderr(Stdio::null());

@@ -51,9 +51,10 @@ pub async fn run(command: Command, input: &[u8], limit: Duration) -> Result<Outp
     Ok(output)
 }
 
-/// Runs a program with no input, and ends whatever it leaves running.
+/// Runs a program with no input, and ends its group. A daemon that it starts, as Podman does,
+/// may serve others too.
 pub async fn output_of(command: Command, limit: Duration) -> io::Result<Output> {
-    Ok(Process::spawn(command, Reach::Descendants)?.finish(b"", limit).await)
+    Ok(Process::spawn(command, Reach::Group)?.finish(b"", limit).await)
 }
 
 /// All the bytes that a trusted tool prints. At the limit, or when this is dropped, it is asked

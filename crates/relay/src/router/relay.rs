@@ -204,8 +204,8 @@ pub fn client_for(caller: &Caller, server: &Server) -> Arc<Client> {
 /// open question both put off its deadline, up to a cap.
 async fn wait(caller: &Caller, call: &mut Call) -> Progress {
     let (config, began) = (call.lease.server().config(), Instant::now());
-    let cap = began + config.max_timeout;
-    let next_deadline = || cap.min(Instant::now() + config.timeout);
+    let (mut cap, mut is_cap_extended) = (began + config.max_timeout, false);
+    let next_deadline = |cap: Instant| cap.min(Instant::now() + config.timeout);
     let mut deadline = std::pin::pin!(sleep_until(cap.min(began + config.timeout)));
     loop {
         tokio::select! {
@@ -218,7 +218,7 @@ async fn wait(caller: &Caller, call: &mut Call) -> Progress {
                 }
                 Event::Notification(notification) => {
                     if notification.method == "notifications/progress" {
-                        deadline.as_mut().reset(next_deadline());
+                        deadline.as_mut().reset(next_deadline(cap));
                     }
                     caller.notify(notification);
                 }
@@ -236,14 +236,17 @@ async fn wait(caller: &Caller, call: &mut Call) -> Progress {
             () = &mut deadline => {
                 // After Ctrl-Z or a sleep, a reply that came in time may not have been read yet.
                 let lateness = deadline.deadline().elapsed();
-                if lateness > MAX_LATENESS {
-                    deadline.as_mut().reset(Instant::now() + lateness.min(CATCH_UP_TIME));
+                if lateness > MAX_LATENESS && !is_cap_extended {
+                    let caught_up = Instant::now() + lateness.min(CATCH_UP_TIME);
+                    is_cap_extended = caught_up > cap;
+                    cap = cap.max(caught_up);
+                    deadline.as_mut().reset(caught_up);
                     continue;
                 }
                 let (limit, key) = match deadline.deadline() {
                     at if at >= cap => (config.max_timeout, "maxTimeout"),
                     _ if caller.host.is_being_asked() => {
-                        deadline.as_mut().reset(next_deadline());
+                        deadline.as_mut().reset(next_deadline(cap));
                         continue;
                     }
                     _ => (config.timeout, "timeout"),

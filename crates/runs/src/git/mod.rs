@@ -19,9 +19,9 @@ use tempfile::TempDir;
 use tokio::process::Command;
 pub use worktrees::Worktrees;
 
-/// The first with `merge-tree --write-tree`.
 /// A filter such as git-lfs may have much to fetch. A run's own limit can end it sooner.
 const TIMEOUT: Duration = Duration::from_hours(1);
+/// The first with `merge-tree --write-tree`.
 const OLDEST_VERSION: [u32; 2] = [2, 38];
 /// A worker may have left anything in a worktree, so git runs no program on its say-so.
 /// The rest keep the user's preferences for their own checkout from failing or slowing a run.

@@ -213,7 +213,9 @@ impl Sandbox {
             command.env_clear();
         }
         command.envs(program.environment(&path)).current_dir(&self.folder);
-        let process = Process::spawn(command, Reach::Descendants).map_err(|error| {
+        // An engine's daemons serve all the user's containers, and ours are found by their label.
+        let reach = if is_container { Reach::Group } else { Reach::Descendants };
+        let process = Process::spawn(command, reach).map_err(|error| {
             let detail = format!("cannot run {}: {error}", words[0].display());
             Problem::new(Cause::MissingProgram, detail, "Check that it is built for this system.")
         })?;
@@ -266,8 +268,7 @@ impl Sandbox {
 impl Confined {
     pub async fn end(mut self) {
         let has_exited = self.process.child.try_wait().is_ok_and(|status| status.is_some());
-        let _ = self.process.child.start_kill();
-        let _ = self.process.child.wait().await;
+        self.process.kill().await;
         if !has_exited {
             self.backend.stop_containers(&self.label).await;
         }

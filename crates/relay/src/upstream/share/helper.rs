@@ -124,6 +124,6 @@ async fn claim(socket: &Path) -> std::io::Result<Option<(File, LocalListener)>> 
 }
 
 fn bind_again(socket: &Path) -> std::io::Result<LocalListener> {
-    platform::create_private_folder(socket.parent().unwrap_or(socket))?;
+    platform::claim_folder(socket.parent().unwrap_or(socket))?;
     LocalListener::bind(socket)
 }

@@ -369,7 +369,8 @@ fn mirror_body(message: &Message, mirrored: &mut HeaderMap) {
 
 /// A 409 says that the server has yet to notice that the last stream has gone.
 fn is_passing(status: StatusCode) -> bool {
-    status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 429)
+    let is_for_good = status == StatusCode::NOT_IMPLEMENTED;
+    (status.is_server_error() && !is_for_good) || matches!(status.as_u16(), 408 | 409 | 429)
 }
 
 fn is_refusal(cause: Cause) -> bool {
