@@ -22,8 +22,8 @@ use super::{doctor, logs, output, status, usage};
 
 /// `doctor` may have to install servers and index their tools.
 const TIME_LIMIT: Duration = Duration::from_mins(30);
-/// Each operation holds a whole config and catalog, so further ones wait their turn.
-static TURNS: Semaphore = Semaphore::const_new(4);
+/// Each operation holds a whole config and catalog, so only a few may run at once.
+static TURNS: Semaphore = Semaphore::const_new(16);
 
 /// Name, description, whether it takes a server, and whether it is read-only.
 const TOOLS: [(&str, &str, bool, bool); 5] = [
@@ -82,7 +82,9 @@ impl Inspector {
     ) -> Result<String, String> {
         let config = self.gateway()?.config().locations.explicit.clone();
         let (mut sender, outcome) = oneshot::channel();
-        let turn = TURNS.acquire().await;
+        let turn = TURNS
+            .try_acquire()
+            .map_err(|_| "Too many reports are under way. Try again shortly.")?;
         let work = move || {
             let _turn = turn;
             let runtime =

@@ -66,7 +66,10 @@ pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> 
     context.api.overrides.read_only = restrictions.read_only;
     let (context, profile) = (&context, restrictions.profile.as_deref());
     let query = |text, Filter { category, server }| Query { text, category, server };
-    match command {
+    if let Command::Diff { .. } | Command::Approve { .. } = command {
+        context.api.load_config()?.check_profile(profile)?;
+    }
+    let outcome = match command {
         Command::List(filter) => show(context, profile, query(None, filter), usize::MAX).await,
         Command::Search { query: words, limit, filter } => {
             show(context, profile, query(Some(words.join(" ")), filter), limit).await
@@ -74,7 +77,9 @@ pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> 
         Command::Call { tool, arguments } => call(context, profile, &tool, &arguments).await,
         Command::Diff { names } => changes::diff(context, &names),
         Command::Approve { names } => changes::approve(context, &names),
-    }
+    };
+    context.api.close().await;
+    outcome
 }
 
 async fn show(

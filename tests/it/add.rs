@@ -179,6 +179,10 @@ fn the_doctor_tool_finds_a_runtime_that_was_installed_while_the_gateway_ran() {
     write_runner(&sandbox, "home/tools/runner", &sandbox.mock("mock", json!({})));
     sandbox.write("home/.profile", "PATH=$HOME/tools:$PATH\n");
     assert_contains!(text(&host.call("gateway__doctor", json!({}))), "Everything works");
+
+    // A shell that gives no answer takes nothing away.
+    sandbox.write("home/.profile", "exit 1\n");
+    assert_contains!(text(&host.call("gateway__doctor", json!({}))), "Everything works");
 }
 
 #[test]

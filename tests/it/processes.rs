@@ -1,6 +1,6 @@
 //! Launching and stopping servers.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Stdio};
 
 use serde_json::json;
@@ -150,6 +150,18 @@ fn what_a_hook_has_left_running_outlives_a_killed_gateway() {
     let left = sandbox.read("home/pid").trim().parse().unwrap();
     assert!(is_alive(left));
     signal(left, "KILL");
+}
+
+#[test]
+fn the_result_of_a_call_is_printed_before_its_server_is_stopped() {
+    let (sandbox, mock) = stubborn_grandchild();
+    let mut command = sandbox.command(&["tools", "call", "mock__echo"]);
+    let mut gateway = command.stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(gateway.stdout.take().unwrap()).lines();
+    assert_contains!(lines.next().unwrap().unwrap(), "echo");
+    assert!(is_alive(mock.launches()[0]));
+    assert!(gateway.wait().unwrap().success());
+    until("the server's end", || !is_alive(mock.launches()[0]));
 }
 
 #[test]

@@ -22,9 +22,10 @@ pub mod trust;
 pub mod usage;
 pub mod words;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::sync::Lock;
 use gateway_config::{Config, Locations, Overrides};
 use gateway_relay::router::Gateway;
 use gateway_relay::{built_in, call_log};
@@ -38,13 +39,15 @@ pub struct Api {
     mount_presenter: fn(&Arc<Gateway>),
     listener: Box<dyn Fn(Event) + Send + Sync>,
     stop: CancellationToken,
+    /// Those whose servers run until [`Self::close`].
+    open: Mutex<Vec<Arc<Gateway>>>,
 }
 
 impl Api {
     /// `mount_presenter` mounts the built-in server that presents these operations to a host.
     pub fn new(overrides: Overrides, mount_presenter: fn(&Arc<Gateway>)) -> Self {
         let (listener, stop) = (Box::new(drop), CancellationToken::new());
-        Self { overrides, mount_presenter, listener, stop }
+        Self { overrides, mount_presenter, listener, stop, open: Mutex::default() }
     }
 
     pub fn with_listener(self, listener: impl Fn(Event) + Send + Sync + 'static) -> Self {
@@ -54,6 +57,15 @@ impl Api {
     /// Has the operations that wait, now or later, stop what they have started and fail.
     pub fn stop(&self) {
         self.stop.cancel();
+    }
+
+    /// Stops the servers that calls and searches have started. A result does not wait for that,
+    /// since a server may take seconds to go.
+    pub async fn close(&self) {
+        let open = std::mem::take(&mut *self.open.locked());
+        for gateway in open {
+            gateway.shut_down().await;
+        }
     }
 
     pub fn locations(&self) -> Result<Locations> {

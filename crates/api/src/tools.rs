@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gateway_base::problem::{Cause, Problem, Result};
+use gateway_base::sync::Lock;
 use gateway_mcp::protocol::Abilities;
 use gateway_mcp::wire::{Json, Object};
 use gateway_relay::catalog::{Found, Lookup};
@@ -62,7 +63,7 @@ impl Api {
             let found = router::find(caller, &catalog, query, model::INDEXING_TIMEOUT).await;
             Ok(found.iter().take(limit).map(Row::new).collect())
         };
-        self.with_servers(gateway, finding).await
+        self.until_stopped(finding).await
     }
 
     /// Gives the result as the server sent it, which may itself report an error.
@@ -85,12 +86,13 @@ impl Api {
                 Problem::new(Cause::Protocol, error.to_string(), hint)
             })
         };
-        self.with_servers(caller.gateway(), calling).await
+        self.until_stopped(calling).await
     }
 
     fn caller(&self, profile: Option<&str>) -> Result<Caller> {
         let gateway = self.gateway()?;
         gateway.config().check_profile(profile)?;
+        self.open.locked().push(gateway.clone());
         Ok(Caller::local(&gateway, profile.map(Arc::from)))
     }
 }

@@ -1,5 +1,6 @@
 //! Finding programs when an editor has started the gateway with a bare `PATH`.
 
+use std::cell::Cell;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,11 @@ const SHELL_TIMEOUT: Duration = Duration::from_secs(3);
 const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
 static FALLBACK: LazyLock<Mutex<Vec<PathBuf>>> = LazyLock::new(|| fallback_folders().into());
+
+thread_local! {
+    /// Whether this thread's next search must ask the shell, whatever is remembered.
+    static MUST_ASK: Cell<bool> = const { Cell::new(false) };
+}
 
 fn fallback_folders() -> Vec<PathBuf> {
     let Ok(locations) = Locations::find() else { return Vec::new() };
@@ -58,8 +64,9 @@ pub fn widened(path: &OsStr) -> OsString {
 }
 
 /// Has the shell asked again, for a command that is run after installing something.
-pub fn forget(locations: &Locations) {
-    let _ = std::fs::remove_file(memo(locations));
+/// Its last answer stays if it gives no new one.
+pub fn ask_again() {
+    MUST_ASK.set(true);
     if let Some(folders) = LazyLock::get(&FALLBACK) {
         // The old answer serves other threads until the shell has given the new one.
         let new = fallback_folders();
@@ -79,6 +86,9 @@ fn shell_path(locations: &Locations) -> Option<String> {
         Some(path)
     };
     let Some(path) = remembered else { return ask(String::new()) };
+    if MUST_ASK.take() {
+        return ask(path);
+    }
     // An old answer does for now, and the next start gets the new one.
     if age.is_none_or(|age| age >= REMEMBERED_FOR) {
         let old = path.clone();

@@ -8,7 +8,7 @@ mod runtimes;
 mod setup;
 
 use gateway_base::problem::Result;
-use gateway_config::{Locations, search_path};
+use gateway_config::search_path;
 use gateway_mcp::protocol::Abilities;
 use gateway_relay::router::Gateway;
 use serde::Serialize;
@@ -29,7 +29,7 @@ impl Diagnosis {
 
 impl Api {
     pub async fn doctor(&self, should_repair: bool) -> Result<Diagnosis> {
-        search_path::forget(&Locations::find()?);
+        search_path::ask_again();
         let checks = match self.gateway() {
             Ok(gateway) => {
                 self.with_servers(&gateway, examine(self, &gateway, should_repair)).await?
