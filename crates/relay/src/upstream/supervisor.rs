@@ -136,6 +136,10 @@ impl Supervisor {
             // A shared server speaks the generation that its first host had, which proves nothing.
             server.learn(schemas, handshake.refused.filter(|_| !connector.is_shared()));
         }
+        // Its caller would find it gone, and start it again for nothing.
+        if link.connection.pid.get().is_some() && link.connection.spent.is_cancelled() {
+            return Err(until_lost(&link).await);
+        }
         self.instance.follow_again(&link).await;
         Ok((link, lists))
     }
