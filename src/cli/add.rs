@@ -43,7 +43,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         list_registry(context);
         return Ok(Exit::Success);
     }
-    let (added, locations) = (context.api.add(&request(args)?)?, context.api.locations()?);
+    let added = context.api.add(&request(args)?)?;
+    let locations = context.api.locations()?;
     context.output.show(&added, |added| render(added, &locations));
     Ok(Exit::Success)
 }
@@ -86,7 +87,8 @@ fn split_pairs(pairs: &[String], separator: char) -> Result<Vec<(String, String)
 
 fn render(added: &Added, locations: &Locations) -> String {
     let short = |text: &str| output::shorten_paths(text, locations);
-    let (mark, file) = (paint(GOOD, "✓"), short(&added.file));
+    let mark = paint(GOOD, "✓");
+    let file = short(&added.file);
     let mut text = String::new();
     for (name, steps) in &added.steps {
         text += &format!("{mark} Added {} to {file}.\n", paint(BOLD, name));

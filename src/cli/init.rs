@@ -30,7 +30,8 @@ pub async fn run(context: &Context, args: &Args) -> Result<Exit> {
     if args.undo {
         return undo(context);
     }
-    let (api, locations) = (&context.api, &context.api.locations()?);
+    let api = &context.api;
+    let locations = &context.api.locations()?;
     let proposal = api.propose_init()?;
     let Proposal { plan, files } = &proposal;
     let short = |path: &PathBuf| output::shorten_paths(&path.to_string_lossy(), locations);

@@ -113,7 +113,8 @@ impl Inspector {
         // A last error quotes the stderr of any host's process.
         let hides_errors = self.gateway()?.has_many_hosts();
         self.present(async move |api| {
-            let (mut report, locations) = (api.status().await?, api.locations()?);
+            let mut report = api.status().await?;
+            let locations = api.locations()?;
             if hides_errors {
                 for row in &mut report.servers {
                     row.live.last_error = None;
@@ -126,7 +127,8 @@ impl Inspector {
 
     async fn doctor(&self) -> Result<String, String> {
         self.present(async |api| {
-            let (diagnosis, locations) = (api.doctor(false).await?, api.locations()?);
+            let diagnosis = api.doctor(false).await?;
+            let locations = api.locations()?;
             Ok(output::for_host(|| doctor::render(&diagnosis, &locations)))
         })
         .await

@@ -18,7 +18,8 @@ pub struct Args {
 
 pub fn run(context: &Context, action: Action, args: Args) -> Result<Exit> {
     let request = Request { action, servers: args.servers, layer: args.level.chosen() };
-    let (changed, locations) = (context.api.switch(&request)?, context.api.locations()?);
+    let changed = context.api.switch(&request)?;
+    let locations = context.api.locations()?;
     context.output.show(&changed, |changed| {
         let place = if action == Action::Remove { "from" } else { "in" };
         let mut text = String::new();

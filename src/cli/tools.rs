@@ -64,7 +64,8 @@ pub struct Filter {
 
 pub async fn run(mut context: Context, Args { command, restrictions }: Args) -> Result<Exit> {
     context.api.overrides.read_only = restrictions.read_only;
-    let (context, profile) = (&context, restrictions.profile.as_deref());
+    let context = &context;
+    let profile = restrictions.profile.as_deref();
     let query = |text, Filter { category, server }| Query { text, category, server };
     if let Command::Diff { .. } | Command::Approve { .. } = command {
         context.api.load_config()?.check_profile(profile)?;

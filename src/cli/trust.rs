@@ -30,7 +30,8 @@ pub fn run(context: &Context, args: &Args) -> Result<Exit> {
         }
         return Ok(Exit::Success);
     }
-    let (unapproved, locations) = (context.api.unapproved()?, context.api.locations()?);
+    let unapproved = context.api.unapproved()?;
+    let locations = context.api.locations()?;
     for problem in &unapproved.warnings {
         output::note(output::inert(&problem.to_string()));
     }

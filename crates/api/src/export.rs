@@ -54,7 +54,8 @@ impl Api {
 }
 
 fn draft(config: &Config, request: &Request) -> Result<(Editor, Exported)> {
-    let (host, locations) = (request.host.as_deref(), &config.locations);
+    let host = request.host.as_deref();
+    let locations = &config.locations;
     let path = match &request.path {
         Some(path) => path.clone(),
         None => {

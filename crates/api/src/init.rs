@@ -53,8 +53,10 @@ impl Api {
 
     /// Runs the servers from a config that is not yet written.
     pub async fn try_init<'a>(&self, proposal: &'a Proposal) -> Result<Trial<'a>> {
-        let (config, plan) = (self.config_to_edit()?, &proposal.plan);
-        let (mut editor, mut draft) = (ConfigEditor::new(&config)?, Transaction::default());
+        let config = self.config_to_edit()?;
+        let plan = &proposal.plan;
+        let mut editor = ConfigEditor::new(&config)?;
+        let mut draft = Transaction::default();
         prepare_again(proposal, &config, &mut editor)?;
         editor.stage(&mut draft)?;
         let gateway = self.gateway_with(draft.preview(|| self.config_to_edit())?);

@@ -46,7 +46,8 @@ pub struct Api {
 impl Api {
     /// `mount_presenter` mounts the built-in server that presents these operations to a host.
     pub fn new(overrides: Overrides, mount_presenter: fn(&Arc<Gateway>)) -> Self {
-        let (listener, stop) = (Box::new(drop), CancellationToken::new());
+        let listener = Box::new(drop);
+        let stop = CancellationToken::new();
         Self { overrides, mount_presenter, listener, stop, open: Mutex::default() }
     }
 

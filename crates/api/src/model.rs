@@ -25,7 +25,8 @@ impl Api {
     }
 
     pub async fn fetch_model(&self) -> Result<()> {
-        let (config, total) = (self.config_to_edit()?, words::size(DOWNLOAD_BYTES));
+        let config = self.config_to_edit()?;
+        let total = words::size(DOWNLOAD_BYTES);
         let wait = self.waiting("Fetching the search model");
         let tell = |bytes| {
             wait.now_for(format!("Fetching the search model: {} of {total}", words::size(bytes)))

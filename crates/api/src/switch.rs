@@ -53,7 +53,8 @@ fn edit<'a>(
     config: &Config,
     editor: &mut ConfigEditor,
 ) -> Result<Vec<(&'a str, Layer)>> {
-    let (action, usual_level) = (request.action, request.layer.unwrap_or(usual_layer(config)));
+    let action = request.action;
+    let usual_level = request.layer.unwrap_or(usual_layer(config));
     // Listing any server ends the starter set, so the rest of it has to be listed too.
     if config.is_starter_set {
         for starter in &config.servers {
@@ -68,7 +69,7 @@ fn edit<'a>(
             config.server(name)?;
         }
         let mut holders = holders_of(name, request.layer, editor)?;
-        let outer = config.outer_file_with(name).filter(|_| request.layer.is_none());
+        let outer = if request.layer.is_none() { config.outer_file_with(name) } else { None };
         if outer.is_some() {
             // The outer folder's entry comes between, and would override the user's.
             holders.retain(|(level, _)| *level != Layer::User);

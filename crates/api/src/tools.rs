@@ -122,7 +122,7 @@ async fn read_pairs(caller: &Caller, tool: &str, pairs: &[(String, String)]) -> 
     for (name, text) in pairs {
         let wants_text =
             parameters.child(name).get("type").is_some_and(|kind| kind.mentions("string"));
-        let json = Json::parse(text.to_owned().into()).ok().filter(|_| !wants_text);
+        let json = if wants_text { None } else { Json::parse(text.to_owned().into()).ok() };
         arguments.set(name, json.unwrap_or_else(|| text.as_str().into()));
     }
     arguments.into()

@@ -50,7 +50,8 @@ impl Check {
     }
 
     pub(crate) fn failed(section: Section, name: &str, problem: &Problem) -> Self {
-        let (hint, cause) = (Some(problem.hint.clone()), Some(problem.cause));
+        let hint = Some(problem.hint.clone());
+        let cause = Some(problem.cause);
         Self { status: Status::Fail, hint, cause, ..Self::passed(section, name, &problem.detail) }
     }
 
@@ -70,7 +71,8 @@ impl Check {
         match outcome {
             Err(problem) => Self::failed(Section::Servers, &server.name, problem),
             Ok(schemas) => {
-                let (lists, version) = (describe_lists(schemas), schemas.version.as_str());
+                let lists = describe_lists(schemas);
+                let version = schemas.version.as_str();
                 let detail = format!("{lists} · MCP {version} · {}", words::duration(*took));
                 Self::passed(Section::Servers, &server.name, detail)
             }
